@@ -1,0 +1,173 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+// ErrNotServed marks a cache that waits for the server to offer its resource.
+var ErrNotServed = errors.New("the server does not serve it")
+
+// cache keeps a store in step with the server through one reflector.
+type cache struct {
+	kind   kind
+	shared *Shared
+	store  *store
+	synced chan struct{} // closed by the first list
+
+	// The Shared's lock guards these.
+	users int
+	stop  context.CancelFunc
+
+	mu           sync.Mutex
+	listBegan    time.Time // of the list under way
+	listedFrom   time.Time // the store reflects every write made before this
+	watchedSince time.Time // zero while the watch is down
+	failure      error
+}
+
+func (c *cache) run(ctx context.Context) {
+	// client-go's own back-off reaches 30 s, too long to stay blind after an outage.
+	backoff := utilwait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 2 * time.Second, Steps: math.MaxInt32}
+	quiet := klog.FromContext(ctx).V(2) // the reflector's routine lines are for debugging
+	reflector := toolscache.NewReflectorWithOptions(source{cache: c}, nil, sink{c},
+		toolscache.ReflectorOptions{Name: c.kind.String(), TypeDescription: c.kind.String(), Backoff: &backoff, Logger: &quiet})
+	// Not RunWithContext: it would log a missing API on every try.
+	_ = backoff.DelayWithReset(c.shared.clock, time.Minute).Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+		_ = reflector.ListAndWatchWithContext(ctx) // source has noted the cause
+		return false, nil
+	})
+	c.store.withProgress((*progress).stop)
+}
+
+// note records how the latest list or watch request went, and logs changes.
+func (c *cache) note(ctx context.Context, err error) {
+	if apierrors.IsNotFound(err) {
+		err = ErrNotServed
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case err != nil:
+		if c.failure == nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Info("Cannot watch a resource; trying until it works", "resource", c.kind.String(), "cause", err.Error())
+		}
+		c.watchedSince = time.Time{}
+	case c.watchedSince.IsZero():
+		c.watchedSince = c.shared.clock.Now()
+	}
+	c.failure = err
+}
+
+func (c *cache) isSynced() bool {
+	select {
+	case <-c.synced:
+		return true
+	default:
+		return false
+	}
+}
+
+// pending says why the cache has not synced, or returns nil.
+func (c *cache) pending() error {
+	if c.isSynced() {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure != nil {
+		return fmt.Errorf("waiting for %s: %w", c.kind, c.failure)
+	}
+	return fmt.Errorf("waiting for the first list of %s", c.kind)
+}
+
+func (c *cache) listedSince(t time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.listedFrom.IsZero() && !c.listedFrom.Before(t)
+}
+
+// source is the reflector's way to the server.
+type source struct {
+	*cache
+	toolscache.ListerWatcher // never called: the reflector prefers the methods with a context
+}
+
+// IsWatchListSemanticsUnSupported keeps the reflector to one way of listing, which all servers have.
+func (source) IsWatchListSemanticsUnSupported() bool { return true }
+
+// listed carries a whole shrunk list through the reflector as its only item.
+type listed struct {
+	runtime.Object
+	objects []Object
+}
+
+// ListWithContext ignores the reflector's options, which allow a stale answer.
+func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	s.mu.Lock()
+	s.listBegan, s.watchedSince = s.shared.clock.Now(), time.Time{}
+	s.mu.Unlock()
+	s.store.withProgress(func(p *progress) { p.listsBegun++ })
+
+	objects, version, err := s.shared.list(ctx, s.kind, Query{})
+	s.note(ctx, err)
+	if err != nil {
+		return nil, err
+	}
+	return &metainternalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: version}, Items: []runtime.Object{&listed{objects: objects}}}, nil
+}
+
+func (s source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch, options.FieldSelector = true, s.kind.fields
+	w, err := s.shared.reader.Get().AbsPath(s.kind.path(s.kind.namespace)).SetHeader("Accept", s.kind.accept(false)).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
+	s.note(ctx, err)
+	return w, err
+}
+
+// sink is the reflector's way into the store.
+type sink struct{ *cache }
+
+func (s sink) Add(o any) error { return s.Update(o) }
+
+func (s sink) Update(o any) error {
+	object := s.kind.shrink(o.(Object), s.shared.pods)
+	s.store.apply(KeyOf(object), object, VersionOf(object))
+	return nil
+}
+
+func (s sink) Delete(o any) error {
+	s.store.apply(KeyOf(o.(Object)), nil, VersionOf(o.(Object)))
+	return nil
+}
+
+func (s sink) Bookmark(version string) error {
+	s.store.withProgress(func(p *progress) { p.advance(parseVersion(version)) })
+	return nil
+}
+
+func (s sink) Replace(items []any, version string) error {
+	s.store.replace(items[0].(*listed).objects, parseVersion(version))
+	s.mu.Lock()
+	s.listedFrom = s.listBegan
+	s.mu.Unlock()
+	if !s.isSynced() {
+		close(s.synced)
+	}
+	return nil
+}
+
+func (sink) Resync() error { return nil } // the engine resyncs by key

@@ -1,0 +1,123 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+)
+
+// Identity says who a controller is to the API server.
+type Identity struct {
+	// Account is upstream's service account for the controller, in kube-system.
+	// Empty means the manager's own identity.
+	Account string
+	// Component is the source that its events name.
+	Component string
+	Lane      gate.Lane
+}
+
+// Cluster is one controller's access to the world, for one term.
+type Cluster struct {
+	shared   *Shared
+	term     *Term
+	identity Identity
+	client   *http.Client
+	writer   *rest.RESTClient
+
+	needs    []*cache // complete once the controller's constructor returns
+	caughtUp atomic.Bool
+}
+
+// For returns the access of one controller.
+func (t *Term) For(identity Identity) (*Cluster, error) {
+	c := &Cluster{shared: t.shared, term: t, identity: identity, client: t.shared.clientFor(identity)}
+	var err error
+	if c.writer, err = t.shared.restClient(c.client); err != nil {
+		return nil, fmt.Errorf("set up the client of %s: %w", identity.Component, err)
+	}
+	return c, nil
+}
+
+// need makes the controller depend on the kind's cache, which then lives as long as the process.
+func (c *Cluster) need(k kind) *cache {
+	cache := c.shared.acquire(k)
+	if !slices.Contains(c.needs, cache) {
+		c.needs = append(c.needs, cache)
+	}
+	return cache
+}
+
+// Open watches any resource until release is called, for controllers that
+// follow discovery. The controller does not wait for it: ask Pending. Its
+// objects are typed if the resource has an accessor, and metadata otherwise.
+func (c *Cluster) Open(api API) (_ View[Object], release func()) {
+	cache := c.shared.acquire(kindFor(api))
+	return View[Object]{cluster: c, cache: cache}, sync.OnceFunc(func() { c.shared.release(cache) })
+}
+
+// Unsynced names the controller's caches that have not synced: those that are
+// on their way, and those whose resource the server does not serve.
+func (c *Cluster) Unsynced() (loading, unserved []string) {
+	for _, cache := range c.needs {
+		switch err := cache.pending(); {
+		case errors.Is(err, ErrNotServed):
+			unserved = append(unserved, cache.kind.String())
+		case err != nil:
+			loading = append(loading, cache.kind.String())
+		}
+	}
+	return loading, unserved
+}
+
+// AwaitSynced waits for the controller's caches, and reports false if ctx ends first.
+func (c *Cluster) AwaitSynced(ctx context.Context) bool {
+	for _, cache := range c.needs {
+		select {
+		case <-cache.synced:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// Clock returns the clock that decisions must use.
+func (c *Cluster) Clock() clock.WithTickerAndDelayedExecution { return c.shared.clock }
+
+// Metrics returns where the controller registers its metrics. They end with the term.
+func (c *Cluster) Metrics() prometheus.Registerer { return c.term.metrics }
+
+// ResyncPeriod draws the default time after which an unchanged key is reconciled again.
+func (c *Cluster) ResyncPeriod() time.Duration { return c.shared.options.ResyncPeriod() }
+
+// Client returns what a client-go library needs to reach APIs that have no
+// cache, such as /scale, as this controller. Its writes pass the gate, but the
+// key does not wait to see them.
+func (c *Cluster) Client() (*rest.Config, *http.Client) {
+	return c.shared.configFor(c.client), c.client
+}
+
+// Mutate passes a change outside the API, by a plugin or in a cloud, through
+// the gate. The reconcile's worker is free for other keys meanwhile.
+func (c *Cluster) Mutate(ctx context.Context, m gate.Mutation, call func(context.Context) error) error {
+	pass := passOf(ctx)
+	if pass.Stale() {
+		return ErrStale
+	}
+	if err := c.confirmCurrent(ctx, ""); err != nil {
+		return err
+	}
+	pass.slow()
+	return c.shared.options.Gate.Do(ctx, m, call)
+}

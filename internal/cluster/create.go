@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/rand"
+)
+
+const (
+	nameSuffixLength = 5
+	longestPrefix    = 63 - nameSuffixLength
+)
+
+// Create makes the object. One with only a generateName is named here, so that
+// after an unknown outcome the key's next create can reuse the name.
+func (r Resource[T]) Create(ctx context.Context, object T) (T, error) {
+	return r.create(ctx, object, "")
+}
+
+func (v View[T]) create(ctx context.Context, object Whole, purpose string) (created T, _ error) {
+	if err := v.cluster.confirmCurrent(ctx, object.GetNamespace()); err != nil {
+		return created, err
+	}
+	journal := passOf(ctx).journal
+	object = object.DeepCopyObject().(Whole)
+	inDoubt := v.doubtAbout(object)
+	var earlier *doubt
+	if prefix := object.GetGenerateName(); object.GetName() == "" {
+		inDoubt.slot = &slot{namespace: object.GetNamespace(), prefix: prefix, purpose: purpose}
+		inDoubt.taken = true
+		if earlier = journal.takeDoubt(v.cache, *inDoubt.slot); earlier != nil {
+			inDoubt.key = earlier.key
+		} else {
+			inDoubt.key.Name = prefix[:min(len(prefix), longestPrefix)] + rand.String(nameSuffixLength)
+		}
+		object.SetName(inDoubt.key.Name)
+	}
+	body, err := v.encode(object)
+	if err != nil {
+		return created, fmt.Errorf("encode %s: %w", inDoubt.key, err)
+	}
+	req := v.request(http.MethodPost, object.GetNamespace()).SetHeader("Content-Type", runtime.ContentTypeProtobuf).Body(body)
+	created, err = v.store(ctx, req, inDoubt)
+	if err == nil || OutcomeUnknown(err) {
+		journal.dropDoubt(earlier) // settled, or replaced by the new doubt
+	}
+	if !apierrors.IsAlreadyExists(err) {
+		return created, err
+	}
+
+	// The cache lacks something that the server has. Wait for it, whoever made it.
+	live, liveErr := v.cluster.shared.live(ctx, v.cache.kind, inDoubt.key)
+	if liveErr != nil || live == nil {
+		return created, err
+	}
+	journal.awaitState(v.cache, inDoubt.key, live)
+	journal.dropDoubt(earlier)
+	switch {
+	case inDoubt.slot == nil:
+		return created, err
+	case earlier != nil && sameController(live, object):
+		return live.(T), nil // the earlier try landed
+	default:
+		return created, passOf(ctx).abandon() // the random name was taken: draw again
+	}
+}
+
+func sameController(a, b Object) bool {
+	refA, refB := metav1.GetControllerOfNoCopy(a), metav1.GetControllerOfNoCopy(b)
+	if refA == nil || refB == nil {
+		return refA == refB
+	}
+	return refA.UID == refB.UID
+}

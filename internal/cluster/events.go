@@ -1,0 +1,81 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+)
+
+const eventRetryPause = time.Second
+
+// events queues a term's events. client-go's broadcaster merges repeats, retries,
+// and drops what does not fit its queue rather than block a controller.
+type events struct {
+	broadcaster record.EventBroadcaster // nil until the term begins
+}
+
+func (e *events) start(ctx context.Context, client corev1client.EventInterface) {
+	e.broadcaster = record.NewBroadcaster(record.WithContext(ctx), record.WithSleepDuration(eventRetryPause),
+		// The default key lets a flood of one reason silence an object's first warning.
+		record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: func(e *v1.Event) string {
+			return string(e.InvolvedObject.UID) + "/" + e.InvolvedObject.Name + "/" + e.Reason
+		}}))
+	e.broadcaster.StartRecordingToSink(eventSink{ctx: ctx, client: client})
+}
+
+// Eventf records a Normal event about the object.
+func (c *Cluster) Eventf(ctx context.Context, about Object, reason, format string, args ...any) {
+	c.Record(ctx, Ref(about), v1.EventTypeNormal, reason, fmt.Sprintf(format, args...))
+}
+
+// Warningf records a Warning event about the object.
+func (c *Cluster) Warningf(ctx context.Context, about Object, reason, format string, args ...any) {
+	c.Record(ctx, Ref(about), v1.EventTypeWarning, reason, fmt.Sprintf(format, args...))
+}
+
+// Record records an event about any reference. It never blocks.
+func (c *Cluster) Record(ctx context.Context, about *v1.ObjectReference, eventType, reason, message string) {
+	broadcaster := c.term.events.broadcaster
+	if broadcaster == nil || ctx.Err() != nil || passOf(ctx).Stale() {
+		return
+	}
+	broadcaster.NewRecorder(codecScheme(), v1.EventSource{Component: c.identity.Component}).Event(about, eventType, reason, message)
+}
+
+type eventSink struct {
+	ctx    context.Context
+	client corev1client.EventInterface
+}
+
+func (s eventSink) Create(e *v1.Event) (*v1.Event, error) {
+	return s.outcome(e)(s.client.CreateWithEventNamespaceWithContext(s.ctx, e))
+}
+
+func (s eventSink) Update(e *v1.Event) (*v1.Event, error) {
+	return s.outcome(e)(s.client.UpdateWithEventNamespaceWithContext(s.ctx, e))
+}
+
+func (s eventSink) Patch(e *v1.Event, patch []byte) (*v1.Event, error) {
+	return s.outcome(e)(s.client.PatchWithEventNamespaceWithContext(s.ctx, e, patch))
+}
+
+// outcome tells the broadcaster what to retry. It gives up on any status from
+// the server, even a passing one, so those are turned into plain errors.
+func (s eventSink) outcome(sent *v1.Event) func(*v1.Event, error) (*v1.Event, error) {
+	return func(stored *v1.Event, err error) (*v1.Event, error) {
+		switch {
+		case s.ctx.Err() != nil:
+			return sent, nil // the term is over: drop it quietly
+		case OutcomeUnknown(err), apierrors.IsTooManyRequests(err):
+			return nil, errors.New(err.Error())
+		default:
+			return stored, err
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package gate
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	// longestWrite bounds a write when no Lease does. It is the API server's own limit.
+	longestWrite = time.Minute
+	// throttledTries is how often a write that gets 429 is sent before its caller hears of it.
+	throttledTries = 5
+)
+
+// questions are the POSTs that store nothing.
+var questions = regexp.MustCompile(
+	`/apis/(authentication|authorization)\.k8s\.io/v1/[a-z]+reviews$|/api/v1/namespaces/[^/]+/serviceaccounts/[^/]+/token$`)
+
+// Transport passes every mutation sent through it by the gate, retries included.
+func (g *Gate) Transport(lane Lane, next http.RoundTripper) http.RoundTripper {
+	return &transport{gate: g, lane: lane, next: next}
+}
+
+type transport struct {
+	gate *Gate
+	lane Lane
+	next http.RoundTripper
+}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method == http.MethodGet || req.Method == http.MethodPost && questions.MatchString(req.URL.Path) {
+		return t.next.RoundTrip(req)
+	}
+	body, err := drain(req.Body)
+	if err != nil {
+		return nil, fmt.Errorf("read the request: %w", err)
+	}
+	if t.gate.record != nil {
+		t.gate.record(Mutation{Verb: req.Method, Target: req.URL.Path, Body: body})
+		return nil, ErrRecorded
+	}
+	for try := 1; ; try++ {
+		resp, err := t.send(req, body)
+		if err != nil || resp.StatusCode != http.StatusTooManyRequests || try == throttledTries {
+			return resp, err
+		}
+		seconds, err := strconv.Atoi(resp.Header.Get("Retry-After"))
+		if err != nil {
+			return resp, nil //nolint:nilerr // No advice: the caller's back-off applies.
+		}
+		select {
+		case <-t.gate.clock.After(time.Duration(seconds) * time.Second):
+		case <-req.Context().Done():
+			return resp, nil
+		}
+	}
+}
+
+// send makes one try, and reads the whole reply while it holds its slot.
+func (t *transport) send(req *http.Request, body []byte) (*http.Response, error) {
+	leave, err := t.gate.lanes.enter(req.Context(), t.lane, namespaceOf(req.URL.Path))
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	// Admission comes after the wait for a slot, which may outlast the Lease.
+	ctx, finishBy, land, err := t.gate.admit(req.Context())
+	if err != nil {
+		return nil, err
+	}
+	defer land()
+	timeout := longestWrite
+	if !finishBy.IsZero() {
+		timeout = min(timeout, finishBy.Sub(t.gate.clock.Now()))
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	req = req.Clone(ctx)
+	req.Body = io.NopCloser(bytes.NewReader(body))
+	// The server must give up when we do, even if it never learns that we hung up.
+	query := req.URL.Query()
+	query.Set("timeout", max(timeout.Truncate(time.Millisecond), time.Millisecond).String())
+	req.URL.RawQuery = query.Encode()
+
+	resp, err := t.next.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := drain(resp.Body)
+	if err != nil {
+		return nil, fmt.Errorf("read the reply: %w", err)
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(reply))
+	return resp, nil
+}
+
+func drain(body io.ReadCloser) ([]byte, error) {
+	if body == nil {
+		return nil, nil
+	}
+	defer body.Close()
+	return io.ReadAll(body)
+}
+
+func namespaceOf(path string) string {
+	_, rest, _ := strings.Cut(path, "/namespaces/")
+	namespace, _, _ := strings.Cut(rest, "/")
+	return namespace
+}

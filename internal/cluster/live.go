@@ -1,0 +1,97 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/version"
+)
+
+const (
+	// pageSize bounds how many objects are held at full size at once.
+	pageSize    = 250
+	pageTimeout = time.Minute
+)
+
+// Query selects the objects of a live list. The zero Query selects all.
+type Query struct {
+	Namespace string
+	Fields    fields.Selector
+	Labels    string
+}
+
+func named(key Key) Query {
+	return Query{Namespace: key.Namespace, Fields: fields.OneTermEqualSelector(metav1.ObjectNameField, key.Name)}
+}
+
+// list reads consistently from the server, under the manager's own identity,
+// which may list everything but get almost nothing.
+func (s *Shared) list(ctx context.Context, k kind, q Query) (objects []Object, resourceVersion string, _ error) {
+	options := metav1.ListOptions{Limit: pageSize, LabelSelector: q.Labels, FieldSelector: k.fields}
+	if q.Fields != nil {
+		options.FieldSelector = strings.Trim(k.fields+","+q.Fields.String(), ",")
+	}
+	if q.Namespace == "" {
+		q.Namespace = k.namespace
+	}
+	for {
+		page, err := s.reader.Get().AbsPath(k.path(q.Namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
+			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Get()
+		if err != nil {
+			return nil, "", fmt.Errorf("list %s: %w", k, err)
+		}
+		// Items are copied out, or one survivor would pin its whole page.
+		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			objects = append(objects, k.shrink(item.(Object), s.pods))
+			return nil
+		})
+		if err != nil {
+			return nil, "", fmt.Errorf("list %s: %w", k, err)
+		}
+		list := page.(metav1.ListInterface)
+		if options.Continue = list.GetContinue(); options.Continue == "" {
+			return objects, list.GetResourceVersion(), nil
+		}
+	}
+}
+
+// live returns the object as the server has it now, or nil.
+func (s *Shared) live(ctx context.Context, k kind, key Key) (Object, error) {
+	objects, _, err := s.list(ctx, k, named(key))
+	for _, o := range objects {
+		if KeyOf(o) == key {
+			return o, nil
+		}
+	}
+	return nil, err
+}
+
+// Live reads one object from the server. Use it to confirm what cannot be undone.
+func (v View[T]) Live(ctx context.Context, key Key) (_ T, found bool, _ error) {
+	o, err := v.cluster.shared.live(ctx, v.cache.kind, key)
+	object, found := o.(T)
+	return object, found, err
+}
+
+// LiveList reads the selected objects from the server.
+func (v View[T]) LiveList(ctx context.Context, q Query) ([]T, error) {
+	objects, _, err := v.cluster.shared.list(ctx, v.cache.kind, q)
+	return typed[T](objects), err
+}
+
+// ServerVersion returns the API server's release, such as v1.34.3.
+func (s *Shared) ServerVersion(ctx context.Context) (string, error) {
+	body, err := s.reader.Get().AbsPath("/version").Timeout(pageTimeout).DoRaw(ctx)
+	var info version.Info
+	if err == nil {
+		err = json.Unmarshal(body, &info)
+	}
+	return info.GitVersion, err
+}

@@ -1,0 +1,66 @@
+package cluster
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// Pass is one reconcile, as the writers see it. It travels in the context.
+type Pass struct {
+	journal *Journal
+	began   tick
+	// current is true if, when the pass began, all the controller's caches
+	// showed the writes of every earlier leader.
+	current bool
+	stale   atomic.Bool
+	slow    func()
+}
+
+type passKey struct{}
+
+// BeginPass prepares a reconcile that records its writes in the settled
+// journal. Slow is called before a call that may take long. The error is
+// ErrStale if there turned out to be more to wait for.
+func (c *Cluster) BeginPass(ctx context.Context, journal *Journal, slow func()) (context.Context, *Pass, error) {
+	pass := &Pass{journal: journal, slow: slow}
+	if err := journal.resolveDoubts(ctx); err != nil {
+		return ctx, pass, err
+	}
+	if !journal.Settled(nil) {
+		return ctx, pass, pass.abandon()
+	}
+	pass.began, pass.current = c.term.now(), c.current()
+	return context.WithValue(ctx, passKey{}, pass), pass, nil
+}
+
+// Stale reports whether the pass was abandoned with ErrStale.
+func (p *Pass) Stale() bool { return p.stale.Load() }
+
+func (p *Pass) abandon() error {
+	p.stale.Store(true)
+	return ErrStale
+}
+
+// passOf returns the context's pass. Outside a reconcile nobody waits for the
+// writes, so they go to a journal that is thrown away.
+func passOf(ctx context.Context) *Pass {
+	if pass, ok := ctx.Value(passKey{}).(*Pass); ok {
+		return pass
+	}
+	return &Pass{journal: &Journal{}, current: true, slow: func() {}}
+}
+
+// CatchUp abandons the reconcile until the cache shows what a live read
+// returned for key. Use it when that read contradicts the cache.
+func (v View[T]) CatchUp(ctx context.Context, key Key, live T, found bool) error {
+	pass := passOf(ctx)
+	if found {
+		pass.journal.awaitState(v.cache, key, live)
+	} else {
+		pass.journal.awaitState(v.cache, key, nil)
+	}
+	return pass.abandon()
+}
+
+// Restart abandons the reconcile, to run again once its writes so far are seen.
+func Restart(ctx context.Context) error { return passOf(ctx).abandon() }

@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+)
+
+// Fields is a JSON object within a patch. A nil value removes its field.
+type Fields = map[string]any
+
+// Patch is a change to part of an object. It applies only to the object's UID.
+type Patch struct {
+	Body        Fields
+	Subresource string
+	// Strategic merges lists by key. Only built-in types support it.
+	Strategic bool
+	// IfUnchanged makes the patch fail with a conflict if the object has
+	// changed since it was read. Set it when the decision depends on the object.
+	IfUnchanged bool
+}
+
+// Patch applies the patch and returns the object as it now stands.
+func (v View[T]) Patch(ctx context.Context, object T, patch Patch) (T, error) {
+	guarded := Fields{"uid": object.GetUID()}
+	if patch.IfUnchanged {
+		guarded["resourceVersion"] = object.GetResourceVersion()
+	}
+	if meta, ok := patch.Body["metadata"].(Fields); ok {
+		maps.Copy(guarded, meta)
+	}
+	fields := Fields{}
+	maps.Copy(fields, patch.Body)
+	fields["metadata"] = guarded
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return object, fmt.Errorf("encode a patch of %s: %w", KeyOf(object), err)
+	}
+	patchType := types.MergePatchType
+	if patch.Strategic {
+		patchType = types.StrategicMergePatchType
+	}
+	req := v.request(http.MethodPatch, object.GetNamespace(), object.GetName(), patch.Subresource).
+		SetHeader("Content-Type", string(patchType)).Body(body)
+	written, err := v.store(ctx, req, v.doubtAbout(object))
+	if err != nil {
+		return object, err
+	}
+	return written, nil
+}
+
+// SetOwners replaces the object's owner references, if it has not changed since it was read.
+func (v View[T]) SetOwners(ctx context.Context, object T, owners []metav1.OwnerReference) (T, error) {
+	return v.Patch(ctx, object, Patch{Body: Fields{"metadata": Fields{"ownerReferences": owners}}, IfUnchanged: true})
+}
+
+// patchDifference stands in for an update where the cached object is trimmed.
+func (r Resource[T]) patchDifference(ctx context.Context, object, edited T, subresource string) (T, error) {
+	before, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return object, fmt.Errorf("encode %s: %w", KeyOf(object), err)
+	}
+	after, err := runtime.DefaultUnstructuredConverter.ToUnstructured(edited)
+	if err != nil {
+		return object, fmt.Errorf("encode %s: %w", KeyOf(object), err)
+	}
+	difference, err := strategicpatch.CreateTwoWayMergeMapPatch(before, after, object)
+	if err != nil {
+		return object, fmt.Errorf("compute a patch of %s: %w", KeyOf(object), err)
+	}
+	return r.Patch(ctx, object, Patch{Body: difference, Subresource: subresource, Strategic: true, IfUnchanged: true})
+}
+
+// AddFinalizer adds the finalizer by update, which is all that most roles allow.
+func (r Resource[T]) AddFinalizer(ctx context.Context, object T, finalizer string) (T, error) {
+	if slices.Contains(object.GetFinalizers(), finalizer) {
+		return object, nil
+	}
+	return r.Update(ctx, object, func(o T) { o.SetFinalizers(append(o.GetFinalizers(), finalizer)) })
+}
+
+// RemoveFinalizer removes the finalizer by update. An object that is gone is no error.
+func (r Resource[T]) RemoveFinalizer(ctx context.Context, object T, finalizer string) error {
+	_, err := r.Update(ctx, object, func(o T) {
+		o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f == finalizer }))
+	})
+	return IgnoreGone(err)
+}

@@ -1,0 +1,69 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pods reads pods in compact form, and writes them by create, patch and delete.
+type Pods struct {
+	View[*Pod]
+	byNode, byClaim Index[*Pod]
+}
+
+func newPods(v View[*Pod]) Pods {
+	return Pods{View: v, byNode: v.Index("node", (*Pod).NodeKeys), byClaim: v.Index("claim", (*Pod).ClaimKeys)}
+}
+
+// OnNode returns the node's pods, in no order.
+func (p Pods) OnNode(node types.NodeName) []*Pod { return p.byNode.Get(Key{Name: string(node)}) }
+
+// LiveOnNode is OnNode, read from the server.
+func (p Pods) LiveOnNode(ctx context.Context, node types.NodeName) ([]*Pod, error) {
+	return p.LiveList(ctx, Query{Fields: fields.OneTermEqualSelector("spec.nodeName", string(node))})
+}
+
+// ByClaim returns the pods that mount the claim, in no order.
+func (p Pods) ByClaim(claim Key) []*Pod { return p.byClaim.Get(claim) }
+
+// LiveByClaim is ByClaim, read from the server. It lists the claim's whole namespace.
+func (p Pods) LiveByClaim(ctx context.Context, claim Key) ([]*Pod, error) {
+	pods, err := p.LiveList(ctx, Query{Namespace: claim.Namespace})
+	return slices.DeleteFunc(pods, func(pod *Pod) bool { return !slices.Contains(pod.ClaimKeys(), claim) }), err
+}
+
+// Create makes a pod that is as good as any other with its generateName. See Resource.Create.
+func (p Pods) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) { return p.create(ctx, pod, "") }
+
+// CreateFor makes a pod for one purpose, such as a node or an index. A name in
+// doubt is reused only for the same purpose.
+func (p Pods) CreateFor(ctx context.Context, purpose string, pod *v1.Pod) (*Pod, error) {
+	return p.create(ctx, pod, purpose)
+}
+
+// RemoveFinalizer removes the finalizer, whatever else changed. A pod that is gone is no error.
+func (p Pods) RemoveFinalizer(ctx context.Context, pod *Pod, finalizer string) error {
+	if !slices.Contains(pod.Finalizers, finalizer) {
+		return nil
+	}
+	_, err := p.Patch(ctx, pod, Patch{Strategic: true, Body: Fields{"metadata": Fields{"$deleteFromPrimitiveList/finalizers": []string{finalizer}}}})
+	return IgnoreGone(err)
+}
+
+// SetCondition sets one condition of a pod that has not changed since it was
+// read. It returns the pod as it now stands.
+func (p Pods) SetCondition(ctx context.Context, pod *Pod, c v1.PodCondition) (*Pod, error) {
+	// Reason and message are spelled out so that empty ones replace the old.
+	condition := Fields{
+		"type": c.Type, "status": c.Status, "reason": c.Reason, "message": c.Message,
+		"lastTransitionTime": c.LastTransitionTime, "observedGeneration": pod.Generation,
+	}
+	return p.Patch(ctx, pod, Patch{
+		Subresource: "status", Strategic: true, IfUnchanged: true,
+		Body: Fields{"status": Fields{"conditions": []Fields{condition}}},
+	})
+}

@@ -1,0 +1,48 @@
+package cluster
+
+import (
+	"crypto/sha256"
+	"runtime"
+	"sync"
+	"weak"
+)
+
+// encodable is an API type. Its protobuf encoding sorts maps, so equal values encode alike.
+type encodable interface{ Marshal() ([]byte, error) }
+
+type digest [sha256.Size]byte
+
+// pool shares equal values, and forgets each when its last user does.
+type pool[T any] struct {
+	mu     sync.Mutex
+	values map[digest]weak.Pointer[T]
+}
+
+func newPool[T any]() *pool[T] { return &pool[T]{values: map[digest]weak.Pointer[T]{}} }
+
+// get returns the value that was built for an equal source, or builds it.
+func (p *pool[T]) get(source encodable, build func() *T) *T {
+	encoded, err := source.Marshal()
+	if err != nil {
+		return build()
+	}
+	// Users choose the contents, so a weaker hash could give one pod another's labels.
+	sum := digest(sha256.Sum256(encoded))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if value := p.values[sum].Value(); value != nil {
+		return value
+	}
+	value := build()
+	p.values[sum] = weak.Make(value)
+	runtime.AddCleanup(value, p.forget, sum)
+	return value
+}
+
+func (p *pool[T]) forget(sum digest) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.values[sum].Value() == nil {
+		delete(p.values, sum)
+	}
+}

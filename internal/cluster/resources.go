@@ -1,0 +1,203 @@
+package cluster
+
+import (
+	"reflect"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// typedKinds are the resources that are cached as more than metadata. Whoever
+// watches one of them, the garbage collector too, shares its one typed watch.
+var typedKinds = []kind{
+	namespaced(v1.SchemeGroupVersion, "Pod", "pods", trimmed),
+	clusterWide(v1.SchemeGroupVersion, "Namespace", "namespaces", whole),
+	clusterWide(v1.SchemeGroupVersion, "Node", "nodes", trimmed),
+	namespaced(v1.SchemeGroupVersion, "Service", "services", whole),
+	namespaced(v1.SchemeGroupVersion, "Endpoints", "endpoints", whole),
+	namespaced(v1.SchemeGroupVersion, "ReplicationController", "replicationcontrollers", whole),
+	namespaced(v1.SchemeGroupVersion, "PersistentVolumeClaim", "persistentvolumeclaims", whole),
+	clusterWide(v1.SchemeGroupVersion, "PersistentVolume", "persistentvolumes", whole),
+	namespaced(v1.SchemeGroupVersion, "ServiceAccount", "serviceaccounts", whole),
+	namespaced(v1.SchemeGroupVersion, "ResourceQuota", "resourcequotas", whole),
+	namespaced(appsv1.SchemeGroupVersion, "ReplicaSet", "replicasets", whole),
+	namespaced(appsv1.SchemeGroupVersion, "Deployment", "deployments", whole),
+	namespaced(appsv1.SchemeGroupVersion, "StatefulSet", "statefulsets", whole),
+	namespaced(appsv1.SchemeGroupVersion, "DaemonSet", "daemonsets", whole),
+	namespaced(appsv1.SchemeGroupVersion, "ControllerRevision", "controllerrevisions", whole),
+	namespaced(batchv1.SchemeGroupVersion, "Job", "jobs", whole),
+	namespaced(batchv1.SchemeGroupVersion, "CronJob", "cronjobs", whole),
+	namespaced(autoscalingv2.SchemeGroupVersion, "HorizontalPodAutoscaler", "horizontalpodautoscalers", whole),
+	namespaced(policyv1.SchemeGroupVersion, "PodDisruptionBudget", "poddisruptionbudgets", whole),
+	namespaced(discoveryv1.SchemeGroupVersion, "EndpointSlice", "endpointslices", whole),
+	namespaced(coordinationv1.SchemeGroupVersion, "Lease", "leases", whole),
+	clusterWide(storagev1.SchemeGroupVersion, "StorageClass", "storageclasses", whole),
+	clusterWide(storagev1.SchemeGroupVersion, "VolumeAttachment", "volumeattachments", whole),
+	clusterWide(storagev1.SchemeGroupVersion, "CSIDriver", "csidrivers", whole),
+	clusterWide(storagev1.SchemeGroupVersion, "CSINode", "csinodes", whole),
+	clusterWide(storagev1.SchemeGroupVersion, "VolumeAttributesClass", "volumeattributesclasses", whole),
+}
+
+func namespaced(gv schema.GroupVersion, kindName, resource string, form form) kind {
+	return kind{API: API{GroupVersionResource: gv.WithResource(resource), Kind: kindName, Namespaced: true}, form: form}
+}
+
+func clusterWide(gv schema.GroupVersion, kindName, resource string, form form) kind {
+	k := namespaced(gv, kindName, resource, form)
+	k.Namespaced = false
+	return k
+}
+
+// kindFor returns the one kind under which all of a resource is watched.
+func kindFor(api API) kind {
+	for _, k := range typedKinds {
+		if k.API == api {
+			return k
+		}
+	}
+	return kind{API: api, form: metadata}
+}
+
+func viewOf[T Object](c *Cluster) View[T] {
+	gvk := KindOf(reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T))
+	for _, k := range typedKinds {
+		if k.GroupVersion().WithKind(k.Kind) == gvk {
+			return View[T]{cluster: c, cache: c.need(k)}
+		}
+	}
+	panic("typedKinds lacks " + gvk.String()) // a test calls every accessor
+}
+
+func resourceOf[T Whole](c *Cluster) Resource[T] { return Resource[T]{viewOf[T](c)} }
+
+// Each accessor below starts the resource's watch, if need be, and makes the
+// controller wait for it. Call them in the constructor.
+
+// Pods returns all pods, in compact form.
+func (c *Cluster) Pods() Pods { return newPods(viewOf[*Pod](c)) }
+
+// Namespaces returns all Namespaces.
+func (c *Cluster) Namespaces() Resource[*v1.Namespace] { return resourceOf[*v1.Namespace](c) }
+
+// Nodes returns all Nodes, without their image lists.
+func (c *Cluster) Nodes() Resource[*v1.Node] { return resourceOf[*v1.Node](c) }
+
+// Services returns all Services.
+func (c *Cluster) Services() Resource[*v1.Service] { return resourceOf[*v1.Service](c) }
+
+// Endpoints returns all Endpoints.
+func (c *Cluster) Endpoints() Resource[*v1.Endpoints] { return resourceOf[*v1.Endpoints](c) }
+
+// ReplicationControllers returns all ReplicationControllers.
+func (c *Cluster) ReplicationControllers() Resource[*v1.ReplicationController] {
+	return resourceOf[*v1.ReplicationController](c)
+}
+
+// Claims returns all PersistentVolumeClaims.
+func (c *Cluster) Claims() Resource[*v1.PersistentVolumeClaim] {
+	return resourceOf[*v1.PersistentVolumeClaim](c)
+}
+
+// Volumes returns all PersistentVolumes.
+func (c *Cluster) Volumes() Resource[*v1.PersistentVolume] {
+	return resourceOf[*v1.PersistentVolume](c)
+}
+
+// ServiceAccounts returns all ServiceAccounts.
+func (c *Cluster) ServiceAccounts() Resource[*v1.ServiceAccount] {
+	return resourceOf[*v1.ServiceAccount](c)
+}
+
+// ResourceQuotas returns all ResourceQuotas.
+func (c *Cluster) ResourceQuotas() Resource[*v1.ResourceQuota] {
+	return resourceOf[*v1.ResourceQuota](c)
+}
+
+// ReplicaSets returns all ReplicaSets.
+func (c *Cluster) ReplicaSets() Resource[*appsv1.ReplicaSet] {
+	return resourceOf[*appsv1.ReplicaSet](c)
+}
+
+// Deployments returns all Deployments.
+func (c *Cluster) Deployments() Resource[*appsv1.Deployment] {
+	return resourceOf[*appsv1.Deployment](c)
+}
+
+// StatefulSets returns all StatefulSets.
+func (c *Cluster) StatefulSets() Resource[*appsv1.StatefulSet] {
+	return resourceOf[*appsv1.StatefulSet](c)
+}
+
+// DaemonSets returns all DaemonSets.
+func (c *Cluster) DaemonSets() Resource[*appsv1.DaemonSet] { return resourceOf[*appsv1.DaemonSet](c) }
+
+// ControllerRevisions returns all ControllerRevisions.
+func (c *Cluster) ControllerRevisions() Resource[*appsv1.ControllerRevision] {
+	return resourceOf[*appsv1.ControllerRevision](c)
+}
+
+// Jobs returns all Jobs.
+func (c *Cluster) Jobs() Resource[*batchv1.Job] { return resourceOf[*batchv1.Job](c) }
+
+// CronJobs returns all CronJobs.
+func (c *Cluster) CronJobs() Resource[*batchv1.CronJob] { return resourceOf[*batchv1.CronJob](c) }
+
+// Autoscalers returns all HorizontalPodAutoscalers.
+func (c *Cluster) Autoscalers() Resource[*autoscalingv2.HorizontalPodAutoscaler] {
+	return resourceOf[*autoscalingv2.HorizontalPodAutoscaler](c)
+}
+
+// DisruptionBudgets returns all PodDisruptionBudgets.
+func (c *Cluster) DisruptionBudgets() Resource[*policyv1.PodDisruptionBudget] {
+	return resourceOf[*policyv1.PodDisruptionBudget](c)
+}
+
+// EndpointSlices returns all EndpointSlices.
+func (c *Cluster) EndpointSlices() Resource[*discoveryv1.EndpointSlice] {
+	return resourceOf[*discoveryv1.EndpointSlice](c)
+}
+
+// Leases returns all Leases.
+func (c *Cluster) Leases() Resource[*coordinationv1.Lease] {
+	return resourceOf[*coordinationv1.Lease](c)
+}
+
+// StorageClasses returns all StorageClasses.
+func (c *Cluster) StorageClasses() Resource[*storagev1.StorageClass] {
+	return resourceOf[*storagev1.StorageClass](c)
+}
+
+// VolumeAttachments returns all VolumeAttachments.
+func (c *Cluster) VolumeAttachments() Resource[*storagev1.VolumeAttachment] {
+	return resourceOf[*storagev1.VolumeAttachment](c)
+}
+
+// CSIDrivers returns all CSIDrivers.
+func (c *Cluster) CSIDrivers() Resource[*storagev1.CSIDriver] {
+	return resourceOf[*storagev1.CSIDriver](c)
+}
+
+// CSINodes returns all CSINodes.
+func (c *Cluster) CSINodes() Resource[*storagev1.CSINode] { return resourceOf[*storagev1.CSINode](c) }
+
+// VolumeAttributesClasses returns all VolumeAttributesClasses.
+func (c *Cluster) VolumeAttributesClasses() Resource[*storagev1.VolumeAttributesClass] {
+	return resourceOf[*storagev1.VolumeAttributesClass](c)
+}
+
+// ConfigMapsNamed returns, whole, the ConfigMaps of one name in one namespace,
+// or in all for the empty namespace. Write only ConfigMaps of that name through it.
+func (c *Cluster) ConfigMapsNamed(namespace, name string) Resource[*v1.ConfigMap] {
+	k := namespaced(v1.SchemeGroupVersion, "ConfigMap", "configmaps", whole)
+	k.namespace, k.fields = namespace, fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+	return Resource[*v1.ConfigMap]{View[*v1.ConfigMap]{cluster: c, cache: c.need(k)}}
+}

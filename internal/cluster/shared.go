@@ -1,0 +1,124 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+)
+
+// Options configure a Shared.
+type Options struct {
+	Config  *rest.Config // the manager's own identity
+	Gate    *gate.Gate
+	Clock   clock.WithTickerAndDelayedExecution
+	Metrics prometheus.Registerer
+	// UseServiceAccounts makes each controller write as its own service account.
+	UseServiceAccounts bool
+	// QPS and Burst limit each controller's requests. Zero QPS is no limit.
+	QPS   float32
+	Burst int
+	// ResyncPeriod draws the time after which an unchanged key is reconciled again.
+	ResyncPeriod func() time.Duration
+}
+
+// Shared holds the connections and caches of a process.
+type Shared struct {
+	options     Options
+	clock       clock.WithTickerAndDelayedExecution
+	codecs      runtime.NegotiatedSerializer
+	protobuf    runtime.Encoder
+	transports  *transports
+	reader      *rest.RESTClient
+	eventClient corev1client.EventInterface
+	pods        *podCompactor
+
+	mu      sync.Mutex
+	ctx     context.Context // of Run; nil before and after
+	caches  map[kind]*cache
+	watches sync.WaitGroup
+}
+
+// NewShared prepares the connections. It sends nothing.
+func NewShared(options Options) (*Shared, error) {
+	s := &Shared{
+		options:  options,
+		clock:    options.Clock,
+		codecs:   serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
+		protobuf: protobuf.NewSerializer(codecScheme(), codecScheme()),
+		pods:     newPodCompactor(),
+		caches:   map[kind]*cache{},
+	}
+	if err := s.connect(); err != nil {
+		return nil, fmt.Errorf("set up the connection to %s: %w", options.Config.Host, err)
+	}
+	return s, nil
+}
+
+// Run watches what is needed, now and later, until ctx ends.
+func (s *Shared) Run(ctx context.Context) {
+	s.mu.Lock()
+	s.ctx = ctx
+	for _, c := range s.caches {
+		s.start(c)
+	}
+	s.mu.Unlock()
+
+	<-ctx.Done()
+	s.mu.Lock()
+	s.ctx = nil
+	s.mu.Unlock()
+	s.watches.Wait()
+}
+
+func (s *Shared) start(c *cache) {
+	if s.ctx == nil {
+		return
+	}
+	ctx, stop := context.WithCancel(s.ctx)
+	c.stop = stop
+	s.watches.Go(func() { c.run(ctx) })
+}
+
+// acquire returns the kind's cache, and keeps it running until a matching release.
+func (s *Shared) acquire(k kind) *cache {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.caches[k]
+	if c == nil {
+		c = &cache{kind: k, shared: s, store: newStore(), synced: make(chan struct{})}
+		s.caches[k] = c
+		s.start(c)
+	}
+	c.users++
+	return c
+}
+
+func (s *Shared) release(c *cache) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.users--; c.users == 0 {
+		delete(s.caches, c.kind)
+		if c.stop != nil {
+			c.stop()
+		}
+	}
+}
+
+func (s *Shared) running() []*cache {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.caches))
+}

@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Handover holds, for each watch, a version from which a cache shows all that
+// earlier leaders wrote. A releasing leader leaves it on the Lease.
+type Handover map[string]Version
+
+// tick orders what happens within a term.
+type tick uint64
+
+// Term is one spell of leadership. Controllers are declared on it before it
+// begins, which warms their caches, and are dropped with it.
+type Term struct {
+	shared  *Shared
+	metrics *prometheus.Registry
+	events  *events
+	ticks   atomic.Uint64
+
+	mu       sync.Mutex
+	began    time.Time
+	floors   Handover // what earlier leaders wrote is at or below these
+	written  map[*cache]Version
+	inDoubt  map[*cache]bool
+	barriers map[barrierKey]*barrier
+}
+
+// NewTerm returns a term that has not begun.
+func (s *Shared) NewTerm() *Term {
+	return &Term{
+		shared: s, metrics: prometheus.NewRegistry(), events: &events{},
+		floors: Handover{}, written: map[*cache]Version{}, inDoubt: map[*cache]bool{}, barriers: map[barrierKey]*barrier{},
+	}
+}
+
+// Metrics returns the metrics of the term's controllers.
+func (t *Term) Metrics() prometheus.Gatherer { return t.metrics }
+
+// Begin marks the moment from which no other replica writes. From is what the
+// last leader left behind, or nil. Events are sent until ctx ends.
+func (t *Term) Begin(ctx context.Context, from Handover) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.began = t.shared.clock.Now()
+	for name, version := range from {
+		t.floors[name] = version
+	}
+	t.events.start(ctx, t.shared.eventClient)
+}
+
+// Handover sums up the term, once its controllers have stopped. It leaves out
+// each watch that it cannot vouch for; the next leader then asks the server.
+func (t *Term) Handover() Handover {
+	handover := Handover{}
+	for _, c := range t.shared.running() {
+		var shown Version
+		var deleting bool
+		c.store.withProgress(func(p *progress) { shown, deleting = p.lastChange, p.unversioned > 0 })
+		t.mu.Lock()
+		floor, known := t.floors[c.kind.String()]
+		if (known || c.listedSince(t.began)) && !deleting && !t.inDoubt[c] {
+			handover[c.kind.String()] = max(floor, shown, t.written[c])
+		}
+		t.mu.Unlock()
+	}
+	return handover
+}
+
+func (t *Term) now() tick { return tick(t.ticks.Add(1)) }
+
+func (t *Term) wrote(c *cache, version Version) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.written[c] = max(t.written[c], version)
+}
+
+func (t *Term) doubted(c *cache) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inDoubt[c] = true
+}
+
+// isCurrent reports whether the cache shows all that earlier leaders wrote.
+func (t *Term) isCurrent(c *cache) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	floor, known := t.floors[c.kind.String()]
+	return known && c.store.progress.version() >= floor || c.listedSince(t.began)
+}

@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+	"github.com/trimtab/controller-manager/internal/version"
+)
+
+// transports are the two connections that all clients share.
+type transports struct {
+	manager   http.RoundTripper // with the manager's credentials
+	anonymous http.RoundTripper // without: a client certificate would beat a controller's token
+	accounts  corev1client.ServiceAccountInterface
+	rejected  atomic.Bool
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func (s *Shared) connect() error {
+	measure := newRequestMetrics(s.options.Metrics, s.clock)
+	manager, err := rest.TransportFor(s.options.Config)
+	if err != nil {
+		return err
+	}
+	anonymous, err := rest.TransportFor(rest.AnonymousClientConfig(s.options.Config))
+	if err != nil {
+		return err
+	}
+	t := &transports{anonymous: measure.wrap(anonymous)}
+	t.manager = measure.wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := manager.RoundTrip(req)
+		if err == nil {
+			t.rejected.Store(resp.StatusCode == http.StatusUnauthorized)
+		}
+		return resp, err
+	}))
+	s.transports = t
+
+	ordinary := s.gated(gate.Ordinary, "shared-informers", t.manager)
+	if s.reader, err = s.restClient(ordinary); err != nil {
+		return err
+	}
+	// A node's health must not wait for a slot behind ordinary writes, not even to get its account.
+	accounts := s.gated(gate.NodeHealth, "service-accounts", t.manager)
+	core, err := corev1client.NewForConfigAndClient(s.configFor(accounts), accounts)
+	if err != nil {
+		return err
+	}
+	t.accounts = core.ServiceAccounts(accountNamespace)
+	events := s.gated(gate.Events, "events", t.manager)
+	if core, err = corev1client.NewForConfigAndClient(s.configFor(events), events); err != nil {
+		return err
+	}
+	s.eventClient = core.Events("")
+	return nil
+}
+
+func (s *Shared) gated(lane gate.Lane, role string, next http.RoundTripper) *http.Client {
+	return &http.Client{Transport: transport.NewUserAgentRoundTripper(version.UserAgent(role), s.options.Gate.Transport(lane, next))}
+}
+
+func (s *Shared) clientFor(identity Identity) *http.Client {
+	var client *http.Client
+	if s.options.UseServiceAccounts && identity.Account != "" {
+		client = s.gated(identity.Lane, identity.Account, s.transports.anonymous)
+		client.Transport = &accountTransport{name: identity.Account, accounts: s.transports.accounts, clock: s.clock, next: client.Transport}
+	} else {
+		client = s.gated(identity.Lane, identity.Component, s.transports.manager)
+	}
+	if s.options.QPS > 0 {
+		limiter, next := flowcontrol.NewTokenBucketRateLimiter(s.options.QPS, s.options.Burst), client.Transport
+		client.Transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			if limiter.Wait(req.Context()) != nil {
+				return nil, gate.ErrClosed // only the term's end cancels a request
+			}
+			return next.RoundTrip(req)
+		})
+	}
+	return client
+}
+
+// configFor returns a config whose every request goes through the client.
+func (s *Shared) configFor(client *http.Client) *rest.Config {
+	return &rest.Config{
+		Host:      s.serverURL(),
+		Transport: client.Transport,
+		QPS:       -1, // limits sit in the transport
+		// Warnings, such as that Endpoints are deprecated, are for those who write the objects.
+		WarningHandler: rest.NoWarnings{},
+	}
+}
+
+// serverURL settles the scheme while the TLS settings that imply it are at hand.
+func (s *Shared) serverURL() string {
+	if u, _, err := rest.DefaultServerUrlFor(s.options.Config); err == nil {
+		return u.String()
+	}
+	return s.options.Config.Host // the first client made from it reports the error
+}
+
+func (s *Shared) restClient(client *http.Client) (*rest.RESTClient, error) {
+	config := s.configFor(client)
+	config.GroupVersion, config.ContentType, config.NegotiatedSerializer = &v1.SchemeGroupVersion, runtime.ContentTypeJSON, s.codecs
+	return rest.RESTClientForConfigAndClient(config, client)
+}
+
+// UngatedConfig reaches the server as the manager, past the gate and its
+// queues. It is for the Lease alone, which is what opens the gate.
+func (s *Shared) UngatedConfig() *rest.Config {
+	return s.configFor(&http.Client{Transport: transport.NewUserAgentRoundTripper(version.UserAgent("leader-election"), s.transports.manager)})
+}
+
+// Credentials returns an error while the server rejects the manager's credentials.
+func (s *Shared) Credentials() error {
+	if s.transports.rejected.Load() {
+		return errors.New("the API server rejects the manager's credentials (401); renew the certificate or token that the kubeconfig names")
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package cluster
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Source is the part of a view that the engine needs.
+type Source[T Object] interface {
+	Get(Key) (T, bool)
+	Subscribe(func(Change[T])) (cancel func())
+}
+
+// View is a resource whose cached objects may be incomplete, so it writes only
+// by patch and delete. Reads come from the cache unless they say Live.
+type View[T Object] struct {
+	cluster *Cluster
+	cache   *cache
+}
+
+// Resource is a View that can also create and update.
+type Resource[T Whole] struct{ View[T] }
+
+// API names the resource.
+func (v View[T]) API() API { return v.cache.kind.API }
+
+// Get returns the cached object.
+func (v View[T]) Get(key Key) (T, bool) {
+	object, found := v.cache.store.get(key).(T)
+	return object, found
+}
+
+// Named returns the cached cluster-scoped object.
+func (v View[T]) Named(name string) (T, bool) { return v.Get(Key{Name: name}) }
+
+// All returns every cached object, in no order. It is no call to make on each event.
+func (v View[T]) All() []T { return typed[T](v.cache.store.list("")) }
+
+// InNamespace returns the namespace's objects, in no order. It is no call to make on each event.
+func (v View[T]) InNamespace(namespace string) []T { return typed[T](v.cache.store.list(namespace)) }
+
+// Dependents returns the objects, in any namespace, with an owner reference to the UID.
+func (v View[T]) Dependents(owner types.UID) []T {
+	return typed[T](v.cache.store.lookup(byOwner, term{name: string(owner)}))
+}
+
+// ControlledBy returns the objects whose controller is owner, in no order.
+func (v View[T]) ControlledBy(owner Object) []T {
+	return slices.DeleteFunc(v.Dependents(owner.GetUID()), func(o T) bool {
+		return !metav1.IsControlledBy(o, owner) || owner.GetNamespace() != "" && o.GetNamespace() != owner.GetNamespace()
+	})
+}
+
+// ControllerKey returns the key of the dependent's controller, if that is of
+// this namespaced resource. The controller may be gone.
+func (v View[T]) ControllerKey(dependent Object) (Key, bool) {
+	ref := metav1.GetControllerOfNoCopy(dependent)
+	if ref == nil || ref.Kind != v.cache.kind.Kind {
+		return Key{}, false
+	}
+	gv, err := schema.ParseGroupVersion(ref.APIVersion)
+	return Key{Namespace: dependent.GetNamespace(), Name: ref.Name}, err == nil && gv.Group == v.cache.kind.Group
+}
+
+// ControllerOf returns the dependent's controller, if it is cached in this namespaced resource.
+func (v View[T]) ControllerOf(dependent Object) (owner T, found bool) {
+	if key, ok := v.ControllerKey(dependent); ok {
+		if o, ok := v.Get(key); ok && metav1.IsControlledBy(dependent, o) {
+			return o, true
+		}
+	}
+	return owner, false
+}
+
+// Subscribe replays the cache to notify, then passes it each change. It is
+// called in line with the watch: it may read caches, but must not block or write.
+func (v View[T]) Subscribe(notify func(Change[T])) (cancel func()) {
+	return v.cache.store.subscribe(func(c Change[Object]) {
+		old, _ := c.Old.(T)
+		object, _ := c.New.(T)
+		notify(Change[T]{Old: old, New: object, Initial: c.Initial})
+	})
+}
+
+// Pending says why the cache has not synced, or returns nil. Until it has, an
+// absent object is unknown. Only views from Open need asking.
+func (v View[T]) Pending() error { return v.cache.pending() }
+
+// Synced is closed once the cache has synced.
+func (v View[T]) Synced() <-chan struct{} { return v.cache.synced }
+
+// WatchedSince returns since when the watch has run without a known failure.
+// A connection that hangs is noticed late, so confirm with Live as well.
+func (v View[T]) WatchedSince() (_ time.Time, up bool) {
+	v.cache.mu.Lock()
+	defer v.cache.mu.Unlock()
+	return v.cache.watchedSince, !v.cache.watchedSince.IsZero()
+}

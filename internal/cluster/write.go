@@ -1,0 +1,166 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+)
+
+// OutcomeUnknown reports whether a write that returned err may have landed, or may yet.
+func OutcomeUnknown(err error) bool {
+	if err == nil || errors.Is(err, ErrStale) || errors.Is(err, errNoToken) ||
+		errors.Is(err, gate.ErrClosed) || errors.Is(err, gate.ErrRecorded) {
+		return false
+	}
+	var status apierrors.APIStatus
+	return !errors.As(err, &status) || status.Status().Code >= http.StatusInternalServerError
+}
+
+// IgnoreGone drops the error of a write whose object no longer exists.
+func IgnoreGone(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// request starts a write under the controller's identity. client-go must not
+// retry it: a refusal of the second try would hide that the first is in doubt.
+func (v View[T]) request(method, namespace string, rest ...string) *rest.Request {
+	return v.cluster.writer.Verb(method).AbsPath(v.cache.kind.path(namespace, rest...)).
+		SetHeader("Accept", v.cache.kind.accept(false)).MaxRetries(0)
+}
+
+// send makes a write and notes in the journal if its outcome is unknown.
+func (v View[T]) send(ctx context.Context, req *rest.Request, inDoubt *doubt) (rest.Result, error) {
+	pass := passOf(ctx)
+	if pass.Stale() {
+		return rest.Result{}, ErrStale
+	}
+	result := req.Do(ctx)
+	err := result.Error()
+	if OutcomeUnknown(err) {
+		pass.journal.addDoubt(inDoubt)
+		v.cluster.term.doubted(v.cache)
+	}
+	return result, err
+}
+
+// store makes a write that returns the object, and has the key wait for it.
+func (v View[T]) store(ctx context.Context, req *rest.Request, inDoubt *doubt) (written T, _ error) {
+	result, err := v.send(ctx, req, inDoubt)
+	if err != nil {
+		return written, err
+	}
+	reply, err := result.Get()
+	object, ok := reply.(Object)
+	if !ok {
+		passOf(ctx).journal.addDoubt(inDoubt)
+		return written, errors.Join(fmt.Errorf("the reply to a write of %s is no object", inDoubt.key), err)
+	}
+	w := wait{version: VersionOf(object)}
+	if object.GetDeletionTimestamp() != nil && len(object.GetFinalizers()) == 0 {
+		// Removing the last finalizer deletes the object and returns its old version.
+		w.key, w.uid = KeyOf(object), object.GetUID()
+		w.shows = func(o Object) bool { return len(o.GetFinalizers()) == 0 }
+	}
+	passOf(ctx).journal.await(v.cache, w)
+	v.cluster.term.wrote(v.cache, w.version)
+	return v.cache.kind.shrink(object, v.cluster.shared.pods).(T), nil
+}
+
+func (v View[T]) doubtAbout(o Object) *doubt { return &doubt{cache: v.cache, key: KeyOf(o)} }
+
+// encode returns the object as protobuf, which the server takes for every built-in type.
+func (v View[T]) encode(o runtime.Object) ([]byte, error) {
+	return runtime.Encode(v.cluster.shared.codecs.EncoderForVersion(v.cluster.shared.protobuf, v.cache.kind.GroupVersion()), o)
+}
+
+// Update applies edit to a copy of the object and writes that, unless nothing
+// changed. It fails with a conflict if the object has changed since it was
+// read. It returns the object as it now stands.
+func (r Resource[T]) Update(ctx context.Context, object T, edit func(T)) (T, error) {
+	return r.UpdateSubresource(ctx, object, "", edit)
+}
+
+// UpdateStatus is Update for the status.
+func (r Resource[T]) UpdateStatus(ctx context.Context, object T, edit func(T)) (T, error) {
+	return r.UpdateSubresource(ctx, object, "status", edit)
+}
+
+// UpdateSubresource is Update for a subresource that takes the whole object.
+func (r Resource[T]) UpdateSubresource(ctx context.Context, object T, subresource string, edit func(T)) (T, error) {
+	edited := object.DeepCopyObject().(T)
+	edit(edited)
+	if equality.Semantic.DeepEqual(object, edited) {
+		return object, nil
+	}
+	if r.cache.kind.form == trimmed {
+		return r.patchDifference(ctx, object, edited, subresource)
+	}
+	body, err := r.encode(edited)
+	if err != nil {
+		return object, fmt.Errorf("encode %s: %w", KeyOf(object), err)
+	}
+	req := r.request(http.MethodPut, object.GetNamespace(), object.GetName(), subresource).
+		SetHeader("Content-Type", runtime.ContentTypeProtobuf).Body(body)
+	written, err := r.store(ctx, req, r.doubtAbout(object))
+	if err != nil {
+		return object, err
+	}
+	return written, nil
+}
+
+// DeleteOption refines a deletion.
+type DeleteOption func(Object, *metav1.DeleteOptions)
+
+// IfUnchanged makes the deletion fail with a conflict if the object has changed since it was read.
+func IfUnchanged(o Object, options *metav1.DeleteOptions) {
+	options.Preconditions.ResourceVersion = new(o.GetResourceVersion())
+}
+
+// Immediately skips the grace period.
+func Immediately(_ Object, options *metav1.DeleteOptions) { options.GracePeriodSeconds = new(int64(0)) }
+
+// Propagating says what becomes of the object's dependents.
+func Propagating(policy metav1.DeletionPropagation) DeleteOption {
+	return func(_ Object, options *metav1.DeleteOptions) { options.PropagationPolicy = &policy }
+}
+
+// Delete deletes this very object, never a successor of the same name. One
+// that is already gone is no error.
+func (v View[T]) Delete(ctx context.Context, object T, opts ...DeleteOption) error {
+	if err := v.cluster.confirmCurrent(ctx, object.GetNamespace()); err != nil {
+		return err
+	}
+	options := &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))}
+	for _, opt := range opts {
+		opt(object, options)
+	}
+	req := v.request(http.MethodDelete, object.GetNamespace(), object.GetName()).Body(options)
+	_, err := v.send(ctx, req, v.doubtAbout(object))
+	w := wait{version: VersionOf(object), key: KeyOf(object), uid: object.GetUID(), shows: never}
+	switch {
+	case err == nil:
+		w.shows = func(o Object) bool { return showsDeletion(o, options.GracePeriodSeconds) }
+	case apierrors.IsNotFound(err):
+	default:
+		return err
+	}
+	passOf(ctx).journal.await(v.cache, w)
+	return nil
+}
+
+func showsDeletion(o Object, grace *int64) bool {
+	current := o.GetDeletionGracePeriodSeconds()
+	return o.GetDeletionTimestamp() != nil && (grace == nil || current == nil || *current <= *grace)
+}

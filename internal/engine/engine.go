@@ -1,0 +1,123 @@
+// Package engine runs controllers. A controller declares what it watches and
+// one reconcile function; the engine supplies the queue, workers, retries,
+// timers and read-your-writes. docs/architecture.md lists its promises.
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+// Controller is a declared controller. It runs once, for one term.
+type Controller interface {
+	// Run waits for the controller's caches, and works until ctx ends.
+	Run(ctx context.Context)
+}
+
+// Key is a unit of work. Tenants take turns.
+type Key interface {
+	comparable
+	fmt.Stringer
+	Tenant() string
+}
+
+// Spec declares a controller that reconciles the objects of one resource.
+type Spec[T cluster.Object] struct {
+	// Name is upstream's name for the work queue, as its metrics show it.
+	Name string
+	For  cluster.Source[T]
+	// Only, if set, picks the objects to reconcile. The rest cost nothing, and count as gone.
+	Only func(T) bool
+	// Changed, if set, says whether an update of the object calls for a reconcile.
+	Changed func(old, updated T) bool
+	Watches []Watch
+	Workers int
+	// Resync is the longest time between two reconciles of an object. Zero
+	// means the manager's resync period.
+	Resync    time.Duration
+	Reconcile func(context.Context, T) Result
+	// Gone, if set, reconciles a key whose object is not in the cache.
+	Gone func(context.Context, cluster.Key) Result
+}
+
+// KeySpec declares a controller whose unit of work is not one object. It has
+// no resync: a key that needs one returns a Result with After.
+type KeySpec[K Key] struct {
+	Name      string
+	Watches   []WatchOf[K]
+	Workers   int
+	Reconcile func(context.Context, K) Result
+}
+
+// New declares a controller over the objects of one resource.
+func New[T cluster.Object](c *cluster.Cluster, spec Spec[T]) Controller {
+	wanted := func(o T) bool { return !isNil(o) && (spec.Only == nil || spec.Only(o)) }
+	own := Changes(spec.For, func(change cluster.Change[T]) []cluster.Key {
+		was, is := wanted(change.Old), wanted(change.New)
+		switch {
+		case was && is && spec.Changed != nil && !spec.Changed(change.Old, change.New):
+			return nil
+		case is:
+			return []cluster.Key{cluster.KeyOf(change.New)}
+		case was:
+			return []cluster.Key{cluster.KeyOf(change.Old)}
+		default:
+			return nil
+		}
+	})
+	l := newLoop(c, spec.Name, spec.Workers, append([]Watch{own}, spec.Watches...))
+	l.resync = c.ResyncPeriod
+	if spec.Resync > 0 {
+		l.resync = func() time.Duration { return shortened(spec.Resync) }
+	}
+	l.identify = func(key cluster.Key) types.UID {
+		if o, found := spec.For.Get(key); found && wanted(o) {
+			return o.GetUID()
+		}
+		return ""
+	}
+	l.reconcile = func(ctx context.Context, key cluster.Key, uid types.UID) Result {
+		o, found := spec.For.Get(key)
+		found = found && wanted(o)
+		switch {
+		case found && o.GetUID() == uid:
+			return spec.Reconcile(ctx, o)
+		case !found && spec.Gone != nil:
+			return spec.Gone(ctx, key)
+		default:
+			return Done() // if it has just been replaced, that change has queued the key again
+		}
+	}
+	return l
+}
+
+// NewKeyed declares a controller over keys of its own.
+func NewKeyed[K Key](c *cluster.Cluster, spec KeySpec[K]) Controller {
+	l := newLoop(c, spec.Name, spec.Workers, spec.Watches)
+	l.reconcile = func(ctx context.Context, key K, _ types.UID) Result { return spec.Reconcile(ctx, key) }
+	return l
+}
+
+// Group runs several controllers as one.
+func Group(controllers ...Controller) Controller { return group(controllers) }
+
+type group []Controller
+
+func (g group) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, controller := range g {
+		running.Go(func() { controller.Run(ctx) })
+	}
+	running.Wait()
+}
+
+func isNil[T cluster.Object](o T) bool {
+	var zero T
+	return cluster.Object(o) == cluster.Object(zero)
+}

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+)
+
+// loop is one queue with its workers.
+type loop[K Key] struct {
+	name      string
+	cluster   *cluster.Cluster
+	watches   []WatchOf[K]
+	identify  func(K) types.UID // empty if the key has no object
+	reconcile func(context.Context, K, types.UID) Result
+	resync    func() time.Duration
+
+	workers *workers
+	metrics *metrics
+	order   *fairOrder[K]
+	queue   *workqueue.Typed[K]
+
+	mu     sync.Mutex
+	states map[K]*keyState
+}
+
+func newLoop[K Key](c *cluster.Cluster, name string, workers int, watches []WatchOf[K]) *loop[K] {
+	return &loop[K]{
+		name: name, cluster: c, watches: watches,
+		identify: func(K) types.UID { return "" },
+		workers:  newWorkers(workers, c.Clock()), order: newFairOrder[K](), states: map[K]*keyState{},
+	}
+}
+
+func (l *loop[K]) Run(ctx context.Context) {
+	if !l.cluster.AwaitSynced(ctx) {
+		return
+	}
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("queue", l.name))
+	l.metrics = newMetrics(l.cluster.Metrics(), l.name)
+	l.queue = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{
+		Name: l.name, MetricsProvider: l.metrics, Clock: l.cluster.Clock(), Queue: l.order,
+	})
+	defer l.stopTimers()
+	for _, watch := range l.watches {
+		defer watch(ctx, l)()
+	}
+	defer l.queue.ShutDown()
+	defer context.AfterFunc(ctx, l.queue.ShutDown)()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	// A key is taken only once a worker is free, so the order is decided as late as can be.
+	for l.workers.acquire(ctx) {
+		key, shutDown := l.queue.Get()
+		if shutDown || ctx.Err() != nil {
+			return
+		}
+		running.Go(func() {
+			defer l.queue.Done(key)
+			l.workers.run(func(stepAside func()) { l.work(ctx, key, stepAside) })
+		})
+	}
+}
+
+func (l *loop[K]) Add(key K) {
+	l.order.markUrgent(key)
+	l.queue.Add(key)
+}
+
+func (l *loop[K]) AddBacklog(key K) { l.queue.Add(key) }
+
+// work reconciles the key, unless the caches have yet to show its last writes.
+func (l *loop[K]) work(ctx context.Context, key K, stepAside func()) {
+	state, ready := l.begin(key)
+	if !ready {
+		return
+	}
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("key", key.String()))
+	step := &step{state: state, clock: l.cluster.Clock(), stepAside: stepAside}
+	ctx, pass, err := l.cluster.BeginPass(context.WithValue(ctx, stepKey{}, step), state.journal, stepAside)
+	result := Failed(err)
+	if err == nil {
+		result = l.contained(ctx, key, state.uid)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return
+	case pass.Stale() && state.restarts < freeRestarts:
+		state.restarts++
+		step.again, result = true, Waiting(nil, "%s", cluster.ErrStale)
+	case pass.Stale():
+		result = Failed(cluster.ErrStale)
+	default:
+		state.restarts = 0
+	}
+	if errors.Is(result.Err, gate.ErrRecorded) {
+		result = Waiting(nil, "%s", gate.ErrRecorded) // trying again would record the same
+	}
+	l.report(ctx, state.last, result)
+	l.finish(key, state, result.After(step.recheck))
+	if step.again && result.Outcome != OutcomeFailed {
+		l.Add(key)
+	}
+}
+
+func (l *loop[K]) contained(ctx context.Context, key K, uid types.UID) (result Result) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			result = Failed(panicError{cause: cause, stack: debug.Stack()})
+		}
+	}()
+	return l.reconcile(ctx, key, uid)
+}
+
+type panicError struct {
+	cause any
+	stack []byte
+}
+
+func (p panicError) Error() string { return fmt.Sprintf("panic: %v\n%s", p.cause, p.stack) }
+
+// report counts the result, and logs it if it is news.
+func (l *loop[K]) report(ctx context.Context, last verdict, result Result) {
+	l.metrics.results.WithLabelValues(string(result.Outcome)).Inc()
+	logger := klog.FromContext(ctx)
+	if _, panicked := errors.AsType[panicError](result.Err); panicked {
+		l.metrics.panics.Inc()
+	}
+	switch news := verdictOf(result) != last; {
+	case apierrors.IsConflict(result.Err), errors.Is(result.Err, gate.ErrClosed):
+		logger.V(4).Info("Reconcile will be retried", "cause", result.Err.Error())
+	case result.Outcome == OutcomeFailed && news:
+		logger.Error(result.Err, "Reconcile failed")
+	case result.Outcome == OutcomeFailed:
+		logger.V(2).Info("Reconcile failed again", "cause", result.Err.Error())
+	case result.Outcome == OutcomeWaiting && news && result.On != nil:
+		logger.V(2).Info("Waiting", "reason", result.Reason, "kind", result.On.Kind, "on", klog.KRef(result.On.Namespace, result.On.Name))
+	case result.Outcome == OutcomeWaiting && news:
+		logger.V(2).Info("Waiting", "reason", result.Reason)
+	}
+}

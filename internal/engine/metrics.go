@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/client-go/util/workqueue"
+)
+
+// metrics are one queue's series: upstream's workqueue_* and our own outcomes.
+type metrics struct {
+	factory         promauto.Factory
+	retries, panics prometheus.Counter
+	results         *prometheus.CounterVec
+	unsettled       *prometheus.GaugeVec
+}
+
+func newMetrics(registerer prometheus.Registerer, name string) *metrics {
+	m := &metrics{factory: promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"name": name}, registerer))}
+	m.retries = m.counter("workqueue_retries_total", "Keys queued again after a failure.")
+	m.panics = m.counter("trimtab_reconcile_panics_total", "Reconciles that panicked.")
+	m.results = m.factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "trimtab_reconciles_total", Help: "Reconciles, by how they ended."}, []string{"outcome"})
+	m.unsettled = m.factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "trimtab_unsettled_keys", Help: "Keys whose last reconcile ended waiting or failed."}, []string{"outcome"})
+	m.unsettled.WithLabelValues(string(OutcomeWaiting))
+	m.unsettled.WithLabelValues(string(OutcomeFailed))
+	return m
+}
+
+// moved notes that a key's latest outcome changed.
+func (m *metrics) moved(from, to Outcome) {
+	if from == OutcomeWaiting || from == OutcomeFailed {
+		m.unsettled.WithLabelValues(string(from)).Dec()
+	}
+	if to == OutcomeWaiting || to == OutcomeFailed {
+		m.unsettled.WithLabelValues(string(to)).Inc()
+	}
+}
+
+func (m *metrics) counter(name, help string) prometheus.Counter {
+	return m.factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+}
+
+func (m *metrics) gauge(name, help string) prometheus.Gauge {
+	return m.factory.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+}
+
+func (m *metrics) seconds(name, help string) prometheus.Histogram {
+	return m.factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(10e-9, 10, 10)})
+}
+
+func (m *metrics) NewDepthMetric(string) workqueue.GaugeMetric {
+	return m.gauge("workqueue_depth", "Keys in the queue.")
+}
+
+func (m *metrics) NewAddsMetric(string) workqueue.CounterMetric {
+	return m.counter("workqueue_adds_total", "Keys added to the queue.")
+}
+
+func (m *metrics) NewLatencyMetric(string) workqueue.HistogramMetric {
+	return m.seconds("workqueue_queue_duration_seconds", "Time that a key spent in the queue.")
+}
+
+func (m *metrics) NewWorkDurationMetric(string) workqueue.HistogramMetric {
+	return m.seconds("workqueue_work_duration_seconds", "Time that a reconcile took.")
+}
+
+func (m *metrics) NewUnfinishedWorkSecondsMetric(string) workqueue.SettableGaugeMetric {
+	return m.gauge("workqueue_unfinished_work_seconds", "Summed age of the reconciles under way.")
+}
+
+func (m *metrics) NewLongestRunningProcessorSecondsMetric(string) workqueue.SettableGaugeMetric {
+	return m.gauge("workqueue_longest_running_processor_seconds", "Age of the oldest reconcile under way.")
+}
+
+func (m *metrics) NewRetriesMetric(string) workqueue.CounterMetric { return m.retries }

@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+// Outcome is how a reconcile ended.
+type Outcome string
+
+// The outcomes.
+const (
+	OutcomeDone    Outcome = "done"
+	OutcomeWaiting Outcome = "waiting"
+	OutcomeFailed  Outcome = "failed"
+)
+
+// Result is how a reconcile ended, and why.
+type Result struct {
+	Outcome Outcome
+	// Err is why it failed.
+	Err error
+	// On is the object that it waits for, if there is one, and Reason one sentence on why.
+	On     *v1.ObjectReference
+	Reason string
+	// Recheck, if positive, is the latest that the key is reconciled again.
+	Recheck time.Duration
+}
+
+// Done means that the object is as it should be, or will be once this reconcile's writes land.
+func Done() Result { return Result{Outcome: OutcomeDone} }
+
+// Failed means that the reconcile is tried again, with back-off.
+func Failed(err error) Result { return Result{Outcome: OutcomeFailed, Err: err} }
+
+// DoneOrFailed is Done for a nil error.
+func DoneOrFailed(err error) Result {
+	if err != nil {
+		return Failed(err)
+	}
+	return Done()
+}
+
+// Waiting means that nothing can be done until on, which may be nil, changes.
+// A watch or After must bring the key back. The reason stays the same while nothing changes.
+func Waiting(on cluster.Object, format string, args ...any) Result {
+	result := Result{Outcome: OutcomeWaiting, Reason: fmt.Sprintf(format, args...)}
+	if on != nil {
+		result.On = cluster.Ref(on)
+	}
+	return result
+}
+
+// After has the key reconciled again within the delay. Of several delays the
+// shortest holds, and one that is not positive is ignored.
+func (r Result) After(delay time.Duration) Result {
+	if delay > 0 && (r.Recheck == 0 || delay < r.Recheck) {
+		r.Recheck = delay
+	}
+	return r
+}
+
+// At is After for a point in time, which may just have passed.
+func (r Result) At(t, now time.Time) Result { return r.After(max(t.Sub(now), time.Millisecond)) }

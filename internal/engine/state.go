@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"math/rand/v2"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+const (
+	firstRetry   = 10 * time.Millisecond
+	longestRetry = time.Minute
+	// freeRestarts is how often in a row a stale reconcile is run again without back-off.
+	freeRestarts = 3
+)
+
+// keyState is all that the engine remembers of a key. It belongs to one UID.
+// Only the key's worker touches it, except for what the loop's lock guards.
+type keyState struct {
+	uid         types.UID
+	journal     *cluster.Journal
+	failures    int
+	restarts    int
+	last        verdict
+	coalescedAt time.Time
+	memory      []any // at most one pointer of each type
+
+	// The loop's lock guards these.
+	parked bool
+	timer  clock.Timer
+	due    time.Time
+}
+
+// verdict is a Result without what changes from one try to the next.
+type verdict struct {
+	outcome Outcome
+	reason  string
+}
+
+func verdictOf(r Result) verdict {
+	if r.Err != nil {
+		return verdict{outcome: r.Outcome, reason: r.Err.Error()}
+	}
+	return verdict{outcome: r.Outcome, reason: r.Reason}
+}
+
+// begin returns the key's state, and whether it may be reconciled now. If not,
+// the key is queued again when it may.
+func (l *loop[K]) begin(key K) (_ *keyState, ready bool) {
+	uid := l.identify(key)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	state := l.stateOf(key)
+	if state.uid != uid {
+		successor := &keyState{uid: uid, journal: &cluster.Journal{}}
+		if uid == "" || state.uid == "" {
+			// Tidying up after an object must see what was written for it, and the reverse.
+			successor.journal = state.journal
+		}
+		l.forget(key, state)
+		state, l.states[key] = successor, successor
+	}
+	if state.parked {
+		return state, false
+	}
+	state.parked = !state.journal.Settled(func() {
+		l.mu.Lock()
+		state.parked = false
+		l.mu.Unlock()
+		l.Add(key)
+	})
+	if !state.parked {
+		state.stopTimer() // this reconcile decides anew when the next is due
+	}
+	return state, !state.parked
+}
+
+// finish records the result, and sets the key's next deadline.
+func (l *loop[K]) finish(key K, state *keyState, result Result) {
+	if result.Outcome == OutcomeFailed {
+		state.failures++
+		l.metrics.retries.Inc()
+		result = result.After(retryDelay(state.failures, result.Err))
+	} else {
+		state.failures = 0
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.metrics.moved(state.last.outcome, result.Outcome)
+	state.last = verdictOf(result)
+	if result.Recheck > 0 {
+		l.schedule(key, state, result.Recheck, l.Add)
+	}
+	if state.uid != "" {
+		l.schedule(key, state, l.resync(), l.AddBacklog)
+		return
+	}
+	if state.timer != nil || result.Outcome != OutcomeDone {
+		return
+	}
+	// A key without an object is forgotten as soon as its writes are seen.
+	if state.journal.Settled(func() { l.AddBacklog(key) }) {
+		l.forget(key, state)
+	}
+}
+
+func (l *loop[K]) AddAfter(key K, delay time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.schedule(key, l.stateOf(key), delay, l.Add)
+}
+
+func (l *loop[K]) stateOf(key K) *keyState {
+	state := l.states[key]
+	if state == nil {
+		state = &keyState{journal: &cluster.Journal{}}
+		l.states[key] = state
+	}
+	return state
+}
+
+// schedule sets the key's one timer, unless that is due sooner.
+func (l *loop[K]) schedule(key K, state *keyState, delay time.Duration, add func(K)) {
+	due := l.cluster.Clock().Now().Add(delay)
+	if state.timer != nil && !due.Before(state.due) {
+		return
+	}
+	state.stopTimer()
+	state.due, state.timer = due, l.cluster.Clock().AfterFunc(delay, func() { add(key) })
+}
+
+func (l *loop[K]) forget(key K, state *keyState) {
+	state.stopTimer()
+	l.metrics.moved(state.last.outcome, OutcomeDone)
+	delete(l.states, key)
+}
+
+func (l *loop[K]) stopTimers() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, state := range l.states {
+		state.stopTimer()
+	}
+}
+
+func (s *keyState) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+		s.timer = nil
+	}
+}
+
+func retryDelay(failures int, err error) time.Duration {
+	delay := shortened(min(firstRetry<<min(failures-1, 20), longestRetry))
+	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+		return max(delay, time.Duration(seconds)*time.Second)
+	}
+	return delay
+}
+
+// shortened takes up to a tenth off, so that keys which started together drift apart.
+func shortened(d time.Duration) time.Duration { return d - rand.N(d/10+1) }

@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+const (
+	// BatchLimit is the most writes that one Batch makes before the key yields.
+	BatchLimit = 128
+	// widestWave is the most writes of a Batch that are in flight at once.
+	widestWave = 16
+	// coalesceWindow is the least time between two coalesced writes of a key.
+	coalesceWindow = 250 * time.Millisecond
+)
+
+// step is one reconcile, as the functions below see it. Call them only from
+// the reconcile's own goroutine.
+type step struct {
+	state     *keyState
+	clock     clock.PassiveClock
+	stepAside func()
+	again     bool
+	recheck   time.Duration
+}
+
+type stepKey struct{}
+
+// stepOf returns the context's step, or outside the engine one that is thrown away.
+func stepOf(ctx context.Context) *step {
+	if s, ok := ctx.Value(stepKey{}).(*step); ok {
+		return s
+	}
+	return &step{state: &keyState{}, clock: clock.RealClock{}, stepAside: func() {}}
+}
+
+// Memory returns the key's own value of type M, zero at first. It lasts for
+// the object's UID and this term. For a key without an object, it lasts until
+// a reconcile is done with no recheck.
+func Memory[M any](ctx context.Context) *M {
+	state := stepOf(ctx).state
+	for _, held := range state.memory {
+		if m, ok := held.(*M); ok {
+			return m
+		}
+	}
+	m := new(M)
+	state.memory = append(state.memory, m)
+	return m
+}
+
+// Again queues the key behind the others once this reconcile ends without failing.
+func Again(ctx context.Context) { stepOf(ctx).again = true }
+
+// StepAside frees the reconcile's worker for other keys. Call it before a slow read.
+func StepAside(ctx context.Context) { stepOf(ctx).stepAside() }
+
+// Coalesce runs write at once if the key is calm. If its last coalesced write
+// was moments ago, it skips this one and has the key reconciled again shortly.
+// Call it only when there is something to write, and never for a step of a protocol.
+func Coalesce(ctx context.Context, write func() error) error {
+	s := stepOf(ctx)
+	now := s.clock.Now()
+	if left := s.state.coalescedAt.Add(coalesceWindow).Sub(now); left > 0 {
+		s.recheck = left
+		return nil
+	}
+	err := write()
+	if err == nil {
+		s.state.coalescedAt = now
+	}
+	return err
+}
+
+// Batch writes items in waves of 1, 2, 4 and so on, and stops after a wave with
+// an error, so that a refusal costs one request and not hundreds. Past
+// BatchLimit it leaves the rest to the key's next turn. It returns how many
+// writes succeeded and the first error.
+func Batch[T any](ctx context.Context, items []T, write func(T) error) (written int, _ error) {
+	if len(items) > BatchLimit {
+		items = items[:BatchLimit]
+		Again(ctx)
+	}
+	for width := 1; len(items) > 0; width = min(2*width, widestWave) {
+		wave := items[:min(width, len(items))]
+		items = items[len(wave):]
+		var first error
+		for _, err := range concurrently(wave, write) {
+			if first = cmp.Or(first, err); err == nil {
+				written++
+			}
+		}
+		if first != nil {
+			return written, first
+		}
+	}
+	return written, nil
+}
+
+// Each is Batch for writes that do not share their fate: it goes on past
+// errors, so that one bad object does not stop the others.
+func Each[T any](ctx context.Context, items []T, write func(T) error) (written int, first error) {
+	// Failures do not count towards the limit, or they could fill every turn.
+	for len(items) > 0 && written < BatchLimit && ctx.Err() == nil {
+		wave := items[:min(widestWave, len(items), BatchLimit-written)]
+		items = items[len(wave):]
+		for _, err := range concurrently(wave, write) {
+			if first = cmp.Or(first, err); err == nil {
+				written++
+			}
+		}
+	}
+	if len(items) > 0 {
+		Again(ctx)
+		first = cmp.Or(first, ctx.Err())
+	}
+	return written, first
+}
+
+func concurrently[T any](items []T, write func(T) error) []error {
+	errs := make([]error, len(items))
+	var running sync.WaitGroup
+	for i, item := range items {
+		running.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					errs[i] = panicError{cause: cause, stack: debug.Stack()}
+				}
+			}()
+			errs[i] = write(item)
+		})
+	}
+	running.Wait()
+	return errs
+}
