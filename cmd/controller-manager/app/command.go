@@ -1,0 +1,97 @@
+// Package app is the controller manager as a program runs it: the cobra
+// command, Run and StartControllers.
+package app
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+	cliflag "k8s.io/component-base/cli/flag"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/trimtab/controller-manager/internal/features"
+	"github.com/trimtab/controller-manager/internal/flagnote"
+	"github.com/trimtab/controller-manager/internal/version"
+	"github.com/trimtab/controller-manager/pkg/controllers"
+	"github.com/trimtab/controller-manager/pkg/options"
+)
+
+// NewControllerManagerCommand returns the command. It runs until the context
+// that it is executed with ends, and sets up the process's logging.
+func NewControllerManagerCommand() *cobra.Command {
+	s := options.NewCMServer()
+	var showVersion string
+	cmd := &cobra.Command{
+		Use:   "controller-manager",
+		Short: "Run Kubernetes' control loops",
+		Long: "Trimtab runs the control loops of a Kubernetes cluster in place of kube-controller-manager " + version.Kubernetes +
+			",\nwith the same flags, Lease and service accounts.",
+		Args:          noArguments,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if off, err := strconv.ParseBool(showVersion); err != nil || off {
+				_, err := fmt.Fprintf(cmd.OutOrStdout(), "Trimtab %s (Kubernetes %s, %s, %s/%s)\n",
+					version.Trimtab(), version.Kubernetes, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				return err
+			}
+			if s.Validate() == nil { // otherwise Run reports all that is wrong
+				if err := setUpLogging(s); err != nil {
+					return err
+				}
+				logFlagsWithoutEffect(klog.FromContext(cmd.Context()), cmd.Flags())
+			}
+			return Run(cmd.Context(), s)
+		},
+	}
+	sets := s.Flags()
+	global := sets.FlagSet("global")
+	global.StringVar(&showVersion, "version", "false", "Print the version and exit.")
+	global.Lookup("version").NoOptDefVal = "true"
+	global.BoolP("help", "h", false, "Print this help and exit.")
+	cmd.SetGlobalNormalizationFunc(cliflag.WordSepNormalizeFunc)
+	for _, name := range sets.Order {
+		cmd.Flags().AddFlagSet(sets.FlagSets[name])
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; --help lists the flags", err) })
+	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero, for no wrapping, if it is no terminal
+	cliflag.SetUsageAndHelpFunc(cmd, sets, width)
+	return cmd
+}
+
+func noArguments(_ *cobra.Command, args []string) error {
+	for _, arg := range args {
+		if arg != "" { // templated manifests leave empty arguments behind
+			return fmt.Errorf("unexpected argument %q; write a flag's value as --flag=value", arg)
+		}
+	}
+	return nil
+}
+
+func setUpLogging(s *options.CMServer) error {
+	gates, err := features.Parse(s.FeatureGates)
+	if err == nil {
+		err = logsapi.ValidateAndApply(s.Logs, gates.Logging)
+	}
+	if err != nil {
+		return fmt.Errorf("set up logging: %w", err)
+	}
+	for _, item := range gates.Ignored {
+		klog.InfoS("Feature gate has no effect", "gate", item, "reason", "controllers behave as with the default gates of "+version.Kubernetes)
+	}
+	return nil
+}
+
+func logFlagsWithoutEffect(logger klog.Logger, flags *pflag.FlagSet) {
+	flags.Visit(func(flag *pflag.Flag) {
+		if why := flagnote.NoEffect(flag, controllers.Built); why != "" {
+			logger.Info("Flag has no effect", "flag", "--"+flag.Name, "reason", why)
+		}
+	})
+}

@@ -1,0 +1,114 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/internal/election"
+	"github.com/trimtab/controller-manager/internal/manager"
+	"github.com/trimtab/controller-manager/internal/server"
+	"github.com/trimtab/controller-manager/internal/version"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
+	"github.com/trimtab/controller-manager/pkg/controllers"
+	"github.com/trimtab/controller-manager/pkg/options"
+)
+
+// ControllerStartJitter is how much, as a fraction, may be added to each --controller-start-interval.
+const ControllerStartJitter = 1.0
+
+// Run connects as the settings say, serves health and metrics, and runs the
+// controllers as StartControllers does. It returns nil once ctx has ended and
+// all has stopped. Before it starts anything, it returns all that is wrong
+// with the settings and the files that they name, joined.
+func Run(ctx context.Context, s *options.CMServer) error {
+	config, configErr := clientConfig(s.Client)
+	m, err := newManager(ctx, s, config, configErr)
+	if err != nil {
+		return err
+	}
+	serveCtx, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	stopped, err := server.Start(serveCtx, s, m)
+	if err != nil {
+		return err
+	}
+	err = m.Run(ctx)
+	stopServing()
+	<-stopped
+	return err
+}
+
+// StartControllers sets up the cloud provider, probes the volume plugins, and
+// runs the chosen controllers over them against the server in config, whenever
+// this replica leads. It returns nil once ctx has ended and all has stopped. It
+// opens no port, and ignores the settings' kubeconfig.
+func StartControllers(ctx context.Context, s *options.CMServer, config *rest.Config) error {
+	var configErr error
+	if config == nil {
+		configErr = errors.New("StartControllers needs a client configuration")
+	}
+	m, err := newManager(ctx, s, config, configErr)
+	if err != nil {
+		return err
+	}
+	return m.Run(ctx)
+}
+
+// ResyncPeriod returns a function that draws a period between one and two
+// times --min-resync-period, so that resyncs do not fall together.
+func ResyncPeriod(s *options.CMServer) func() time.Duration { return jittered(s.MinResyncPeriod, 1) }
+
+func jittered(least time.Duration, jitter float64) func() time.Duration {
+	return func() time.Duration { return max(least, least+time.Duration(rand.Float64()*jitter*float64(least))) }
+}
+
+// newManager goes on past configErr, so that one start shows every mistake.
+func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, configErr error) (*manager.Manager, error) {
+	chosen, _ := catalog.Select(s.Controllers) // Validate reports its error
+	cloud, cloudErr := cloudprovider.InitCloudProvider(s.Cloud.Provider, s.Cloud.ConfigFile)
+	env := controllers.Environment{Settings: s, Client: cmp.Or(config, &rest.Config{}), Cloud: cloud}
+	configured, controllersErr := controllers.Configure(chosen, env)
+	if err := errors.Join(s.Validate(), configErr, cloudErr, controllersErr); err != nil {
+		return nil, err
+	}
+
+	logger := klog.FromContext(ctx)
+	logger.Info("Starting Trimtab", "version", version.Trimtab(), "server", config.Host)
+	logMissing(logger, chosen)
+	if cloud == nil && s.Cloud.ConfigFile != "" {
+		logger.Info("Flag has no effect", "flag", "--cloud-config", "reason", "no cloud provider runs in this process")
+	}
+	settings := manager.Config{
+		Client: config, UseServiceAccounts: s.Client.UseServiceAccountCredentials, Controllers: configured,
+		ResyncPeriod: ResyncPeriod(s), StartInterval: jittered(s.ControllerStartInterval, ControllerStartJitter),
+	}
+	if s.Client.LimitRate && s.Client.QPS >= 0 {
+		// Zero means client-go's default, as it does upstream.
+		settings.QPS, settings.Burst = cmp.Or(s.Client.QPS, rest.DefaultQPS), cmp.Or(int(s.Client.Burst), rest.DefaultBurst)
+	}
+	if e := s.LeaderElection; e.Enabled {
+		settings.Election = &election.Config{
+			Namespace: e.Namespace, Name: e.Name, LeaseDuration: e.LeaseDuration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod,
+		}
+	}
+	return manager.New(settings)
+}
+
+func logMissing(logger klog.Logger, chosen []catalog.Choice) {
+	var missing []catalog.Name
+	for _, choice := range chosen {
+		if !controllers.Built(choice.Name) {
+			missing = append(missing, choice.Name)
+		}
+	}
+	if len(missing) > 0 {
+		logger.Info("This release lacks some of the chosen controllers; their work will not be done", "controllers", missing)
+	}
+}

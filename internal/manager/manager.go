@@ -1,0 +1,205 @@
+// Package manager takes a process through its terms of leadership: declare the
+// controllers, wait for the Lease, run them, stop them, and start over.
+package manager
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+	"github.com/trimtab/controller-manager/internal/election"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+// drainTimeout is how long writes in flight get to end, and the Lease to be released.
+const drainTimeout = 5 * time.Second
+
+// Controller is a controller that can be declared anew for each term.
+type Controller struct {
+	Name     catalog.Name
+	Identity cluster.Identity
+	Declare  func(*cluster.Cluster) engine.Controller
+}
+
+// Config is all that a Manager needs.
+type Config struct {
+	Client             *rest.Config
+	UseServiceAccounts bool
+	QPS                float32 // zero is no limit
+	Burst              int
+	Election           *election.Config // nil: lead without a Lease; Identity is filled in
+	Controllers        []Controller
+	ResyncPeriod       func() time.Duration
+	StartInterval      func() time.Duration
+}
+
+// Manager runs controllers for as long as this replica leads.
+type Manager struct {
+	config  Config
+	clock   clock.WithTickerAndDelayedExecution
+	metrics *prometheus.Registry
+	gate    *gate.Gate
+	shared  *cluster.Shared
+	elector *election.Elector // nil without leader election
+
+	term atomic.Pointer[term]
+	role atomic.Pointer[role]
+}
+
+// term is a cluster.Term with its controllers.
+type term struct {
+	*cluster.Term
+	controllers []declared
+}
+
+type declared struct {
+	name    catalog.Name
+	cluster *cluster.Cluster
+	engine.Controller
+}
+
+// New prepares a manager. It sends nothing.
+func New(config Config) (*Manager, error) {
+	m := &Manager{config: config, clock: clock.RealClock{}, metrics: newRegistry()}
+	m.gate = gate.New(m.clock)
+	m.become(starting)
+	var err error
+	m.shared, err = cluster.NewShared(cluster.Options{
+		Config: config.Client, Gate: m.gate, Clock: m.clock, Metrics: m.metrics,
+		UseServiceAccounts: config.UseServiceAccounts, QPS: config.QPS, Burst: config.Burst, ResyncPeriod: config.ResyncPeriod,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if config.Election != nil {
+		leases, err := coordinationclient.NewForConfig(m.shared.UngatedConfig())
+		if err != nil {
+			return nil, fmt.Errorf("set up the lease client: %w", err)
+		}
+		lease := *config.Election
+		host, _ := os.Hostname() // it only helps people to tell replicas apart
+		lease.Identity = host + "_" + string(uuid.NewUUID())
+		m.elector = election.New(lease, leases, m.gate, m.clock, m.metrics)
+	}
+	return m, m.declare()
+}
+
+// declare sets up the next term. That starts its watches, so a standby is warm.
+func (m *Manager) declare() error {
+	t := &term{Term: m.shared.NewTerm()}
+	for _, controller := range m.config.Controllers {
+		c, err := t.For(controller.Identity)
+		if err != nil {
+			return err
+		}
+		t.controllers = append(t.controllers, declared{name: controller.Name, cluster: c, Controller: controller.Declare(c)})
+	}
+	m.term.Store(t)
+	return nil
+}
+
+// Run leads whenever it can, until ctx ends.
+func (m *Manager) Run(ctx context.Context) error {
+	// The caches outlive ctx, because the handover is read from them.
+	cacheCtx, stopCaches := context.WithCancel(context.WithoutCancel(ctx))
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stopCaches()
+	// They start after the first try for the Lease: lists made while holding it need no confirming.
+	startCaches := sync.OnceFunc(func() { background.Go(func() { m.shared.Run(cacheCtx) }) })
+	background.Go(func() { m.checkServerVersion(cacheCtx) })
+
+	for {
+		handover, leading := m.awaitLease(ctx, startCaches)
+		if !leading {
+			return nil
+		}
+		m.lead(ctx, handover, startCaches)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err := m.declare(); err != nil {
+			return err
+		}
+	}
+}
+
+func (m *Manager) awaitLease(ctx context.Context, startCaches func()) (_ cluster.Handover, leading bool) {
+	if m.elector == nil {
+		m.gate.Open(gate.Permit{})
+		return nil, true
+	}
+	var lastCause string
+	handover, err := m.elector.Acquire(ctx, func(cause error) {
+		startCaches()
+		m.become(standby)
+		if cause.Error() != lastCause {
+			lastCause = cause.Error()
+			klog.FromContext(ctx).Info("Standing by", "cause", lastCause)
+		}
+	})
+	return handover, err == nil
+}
+
+// lead runs one term, until ctx ends or the Lease is lost.
+func (m *Manager) lead(ctx context.Context, from cluster.Handover, startCaches func()) {
+	logger := klog.FromContext(ctx)
+	t := m.term.Load()
+	termCtx, endTerm := context.WithCancel(ctx)
+	defer endTerm()
+	t.Begin(termCtx, from)
+	startCaches()
+	m.become(leader)
+	logger.Info("Leading", "controllers", len(t.controllers))
+	var running sync.WaitGroup
+	running.Go(func() { m.runControllers(termCtx, t) })
+
+	if m.elector == nil {
+		<-ctx.Done()
+	} else if err := m.elector.Hold(ctx); ctx.Err() == nil {
+		logger.Error(err, "Lost the lease; writing nothing until it is won again")
+	}
+
+	m.become(stopping)
+	endTerm()
+	drainCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	drained := m.gate.Close(drainCtx)
+	running.Wait()
+	if m.elector == nil || ctx.Err() == nil {
+		return
+	}
+	if !drained {
+		logger.Info("Leaving the lease to expire, since writes that were cut short may still land")
+	} else if err := m.elector.Release(drainCtx, t.Handover()); err != nil {
+		logger.Error(err, "Leaving the lease to expire")
+	}
+}
+
+func (m *Manager) runControllers(ctx context.Context, t *term) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, controller := range t.controllers {
+		logger := klog.FromContext(ctx).WithName(string(controller.name))
+		logger.V(1).Info("Starting controller")
+		running.Go(func() { controller.Run(klog.NewContext(ctx, logger)) })
+		select {
+		case <-m.clock.After(m.config.StartInterval()):
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,70 @@
+// Package replicas is what the controllers that make pods from a template have
+// in common: making and deleting them, choosing which go first, and backing off.
+package replicas
+
+import (
+	"context"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+// FromTemplate returns a new pod of the owner, with a generateName.
+func FromTemplate(owner cluster.Object, template *v1.PodTemplateSpec) *v1.Pod {
+	template = template.DeepCopy()
+	prefix := owner.GetName() + "-"
+	if len(validation.NameIsDNSSubdomain(prefix, true)) > 0 {
+		prefix = owner.GetName()
+	}
+	return &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: owner.GetNamespace(), GenerateName: prefix,
+			Labels: template.Labels, Annotations: template.Annotations, Finalizers: template.Finalizers,
+			OwnerReferences: []metav1.OwnerReference{cluster.ControllerRef(owner)},
+		},
+		Spec: template.Spec,
+	}
+}
+
+// Writer makes and deletes an owner's pods, with upstream's events.
+type Writer struct {
+	cluster *cluster.Cluster
+	pods    cluster.Pods
+}
+
+// NewWriter returns the controller's pod writer.
+func NewWriter(c *cluster.Cluster) Writer { return Writer{cluster: c, pods: c.Pods()} }
+
+// Create makes the pod. The purpose tells apart pods that cannot stand in for
+// each other, by node or by index; it is empty for plain replicas.
+func (w Writer) Create(ctx context.Context, owner cluster.Object, purpose string, pod *v1.Pod) error {
+	created, err := w.pods.CreateFor(ctx, purpose, pod)
+	switch {
+	case err == nil:
+		w.cluster.Eventf(ctx, owner, "SuccessfulCreate", "Created pod: %s", created.Name)
+	case !NamespaceTerminating(err):
+		w.cluster.Warningf(ctx, owner, "FailedCreate", "Error creating: %v", err)
+	}
+	return err
+}
+
+// Delete deletes the pod. One that is already gone is no error.
+func (w Writer) Delete(ctx context.Context, owner cluster.Object, pod *cluster.Pod) error {
+	if err := w.pods.Delete(ctx, pod); err != nil {
+		w.cluster.Warningf(ctx, owner, "FailedDelete", "Error deleting: %v", err)
+		return fmt.Errorf("delete pod %s: %w", pod.Name, err)
+	}
+	w.cluster.Eventf(ctx, owner, "SuccessfulDelete", "Deleted pod: %s", pod.Name)
+	return nil
+}
+
+// NamespaceTerminating reports whether a create was refused because its
+// namespace is being deleted. The owner is about to go too, so that is no failure.
+func NamespaceTerminating(err error) bool {
+	return apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause)
+}

@@ -1,0 +1,139 @@
+// Package replication keeps the number of pods that a ReplicaSet or a
+// ReplicationController asks for.
+package replication
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+	"github.com/trimtab/controller-manager/internal/ownership"
+	"github.com/trimtab/controller-manager/internal/replicas"
+)
+
+// Config holds the controller's settings.
+type Config struct {
+	// ReplicationControllers picks that kind instead of ReplicaSets.
+	ReplicationControllers bool
+	Workers                int
+}
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	if cfg.ReplicationControllers {
+		return declare(c, cfg, "replicationmanager", c.ReplicationControllers(), replicationControllerKind())
+	}
+	return declare(c, cfg, "replicaset", c.ReplicaSets(), replicaSetKind())
+}
+
+type reconciler[T cluster.Whole] struct {
+	kind[T]
+	cluster *cluster.Cluster
+	sets    cluster.Resource[T]
+	pods    cluster.Pods
+	owns    ownership.Relation[T, *cluster.Pod]
+	writer  replicas.Writer
+}
+
+func declare[T cluster.Whole](c *cluster.Cluster, cfg Config, queue string, sets cluster.Resource[T], k kind[T]) engine.Controller {
+	r := reconciler[T]{kind: k, cluster: c, sets: sets, pods: c.Pods(), writer: replicas.NewWriter(c)}
+	r.owns = ownership.New(sets.View, r.pods.View, func(set T) *metav1.LabelSelector { return k.spec(set).selector })
+	r.owns.Ignore = func(pod *cluster.Pod) bool { return !pod.Active() }
+	return engine.New(c, engine.Spec[T]{
+		Name: queue, For: sets, Watches: []engine.Watch{r.owns.Watch()}, Workers: cfg.Workers, Reconcile: r.reconcile,
+	})
+}
+
+func (r reconciler[T]) reconcile(ctx context.Context, set T) engine.Result {
+	pods, err := r.owns.Claim(ctx, set)
+	if err != nil {
+		return engine.Failed(err)
+	}
+	now, want := r.cluster.Clock().Now(), r.spec(set)
+	engine.Memory[replicas.Backoff](ctx).Observe(pods, now)
+	active := slices.DeleteFunc(pods, func(pod *cluster.Pod) bool { return !pod.Active() })
+
+	result, refusal := r.scale(ctx, set, want, active)
+	current := r.status(set)
+	next, recheck := nextStatus(current, want, set.GetGeneration(), active, refusal, now)
+	if err := r.writeStatus(ctx, set, want, current, next); err != nil {
+		return engine.Failed(errors.Join(result.Err, err))
+	}
+	if i := firstUnready(active); result.Outcome == engine.OutcomeDone && i >= 0 {
+		result = engine.Waiting(active[i], "pod %s is not ready", active[i].Name)
+	}
+	return result.After(recheck)
+}
+
+// scale makes or deletes one batch of pods. It also returns what the server refused, if anything.
+func (r reconciler[T]) scale(ctx context.Context, set T, want spec, active []*cluster.Pod) (engine.Result, *refusal) {
+	switch missing := int(want.replicas) - len(active); {
+	case missing == 0 || set.GetDeletionTimestamp() != nil:
+		return engine.Done(), nil
+
+	case missing < 0:
+		replicas.SortForDeletion(active, r.crowding(set), r.cluster.Clock().Now())
+		_, err := engine.Each(ctx, active[:-missing], func(pod *cluster.Pod) error { return r.writer.Delete(ctx, set, pod) })
+		return engine.DoneOrFailed(err), refusalOf("FailedDelete", err)
+
+	default:
+		if result, held := engine.Memory[replicas.Backoff](ctx).Hold(ctx, r.cluster, set); held {
+			return result, nil
+		}
+		pod := replicas.FromTemplate(set, want.template)
+		_, err := engine.Batch(ctx, make([]struct{}, missing), func(struct{}) error { return r.writer.Create(ctx, set, "", pod) })
+		if replicas.NamespaceTerminating(err) {
+			return engine.Waiting(nil, "the namespace is being deleted"), nil
+		}
+		return engine.DoneOrFailed(err), refusalOf("FailedCreate", err)
+	}
+}
+
+// crowding counts, on each node, the active pods of all sets under the same
+// controller, so that a rollout thins out the nodes that have most. A set
+// without a controller has no such relatives, not even its own pods.
+func (r reconciler[T]) crowding(set T) func(*cluster.Pod) int {
+	parent := metav1.GetControllerOfNoCopy(set)
+	if parent == nil {
+		return nil
+	}
+	onNode := map[types.NodeName]int{}
+	for _, sibling := range r.sets.Dependents(parent.UID) {
+		for _, pod := range r.pods.ControlledBy(sibling) {
+			if pod.Active() {
+				onNode[pod.NodeName]++
+			}
+		}
+	}
+	return func(pod *cluster.Pod) int { return onNode[pod.NodeName] }
+}
+
+func (r reconciler[T]) writeStatus(ctx context.Context, set T, want spec, current, next status) error {
+	if next == current {
+		return nil
+	}
+	write := func() error {
+		_, err := r.sets.UpdateStatus(ctx, set, func(set T) { r.setStatus(set, next) })
+		return cluster.IgnoreGone(err)
+	}
+	if urgent(current, next, want) {
+		return write()
+	}
+	return engine.Coalesce(ctx, write)
+}
+
+// firstUnready returns the index of the unready pod that is first by name, or -1.
+func firstUnready(pods []*cluster.Pod) int {
+	first := -1
+	for i, pod := range pods {
+		if !pod.IsReady() && (first < 0 || pod.Name < pods[first].Name) {
+			first = i
+		}
+	}
+	return first
+}

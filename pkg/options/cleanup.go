@@ -1,0 +1,46 @@
+package options
+
+import (
+	"time"
+
+	"github.com/trimtab/controller-manager/internal/catalog"
+)
+
+// GarbageCollectorOptions configure the garbage collector.
+type GarbageCollectorOptions struct {
+	Workers int32 // --concurrent-gc-syncs
+	Enabled bool  // --enable-garbage-collector
+}
+
+// NamespaceOptions configure namespace deletion.
+type NamespaceOptions struct {
+	Workers    int32         // --concurrent-namespace-syncs
+	SyncPeriod time.Duration // --namespace-sync-period
+}
+
+// PodGCOptions configure the pod garbage collector.
+type PodGCOptions struct {
+	TerminatedThreshold int32 // --terminated-pod-gc-threshold
+}
+
+func (s *CMServer) cleanupFlags(t *flagTable) {
+	g := t.controller(catalog.GarbageCollector)
+	define(g, &s.GarbageCollector.Workers, "concurrent-gc-syncs", 20,
+		"How many objects with owners or dependents are reconciled at once.", positive)
+	define(g, &s.GarbageCollector.Enabled, "enable-garbage-collector", true,
+		"Run the garbage collector. It must agree with the API server's flag of the same name.")
+
+	g = t.controller(catalog.Namespace)
+	define(g, &s.Namespace.Workers, "concurrent-namespace-syncs", 10,
+		"How many terminating namespaces are reconciled at once.", positive)
+	define(g, &s.Namespace.SyncPeriod, "namespace-sync-period", 5*time.Minute,
+		"The longest time between two looks at a terminating namespace.", positive)
+
+	g = t.controller(catalog.PodGC)
+	define(g, &s.PodGC.TerminatedThreshold, "terminated-pod-gc-threshold", 12500,
+		"How many ended pods are kept before the oldest are deleted. Zero or less keeps all.")
+
+	g = t.controller(catalog.TTLAfterFinished)
+	define(g, &s.TTLAfterFinished.Workers, "concurrent-ttl-after-finished-syncs", 5,
+		"How many finished Jobs are reconciled at once.", positive)
+}

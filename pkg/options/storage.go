@@ -1,0 +1,67 @@
+package options
+
+import (
+	"time"
+
+	"github.com/trimtab/controller-manager/internal/catalog"
+)
+
+// AttachDetachOptions configure attach/detach.
+type AttachDetachOptions struct {
+	SyncPeriod         time.Duration // --attach-detach-reconcile-sync-period
+	DisableSync        bool          // --disable-attach-detach-reconcile-sync
+	DisableForceDetach bool          // --disable-force-detach-on-timeout
+}
+
+// VolumesOptions configure volume binding, provisioning and recycling.
+type VolumesOptions struct {
+	SyncPeriod          time.Duration // --pvclaimbinder-sync-period
+	DynamicProvisioning bool          // --enable-dynamic-provisioning
+	HostPathProvisioner bool          // --enable-hostpath-provisioner
+	FlexVolumePluginDir string        // --flex-volume-plugin-dir
+	HostPathRecycler    RecyclerOptions
+	NFSRecycler         RecyclerOptions
+}
+
+// RecyclerOptions configure the scrubbing of one kind of volume: the --pv-recycler-* flags.
+type RecyclerOptions struct {
+	TemplateFile          string
+	MinimumTimeoutSeconds int32
+	TimeoutSecondsPerGiB  int32
+}
+
+func (s *CMServer) storageFlags(t *flagTable) {
+	g := t.controller(catalog.AttachDetach)
+	define(g, &s.AttachDetach.SyncPeriod, "attach-detach-reconcile-sync-period", time.Minute,
+		"How often recorded attachments are compared with the real ones. At least 1s.", atLeast(time.Second))
+	define(g, &s.AttachDetach.DisableSync, "disable-attach-detach-reconcile-sync", false,
+		"Do not compare recorded attachments with the real ones periodically.")
+	define(g, &s.AttachDetach.DisableForceDetach, "disable-force-detach-on-timeout", false,
+		"Never detach a volume that an unhealthy node still reports in use, unless the node has the out-of-service taint.")
+
+	g = t.controller(catalog.EphemeralVolume)
+	define(g, &s.EphemeralVolume.Workers, "concurrent-ephemeralvolume-syncs", 5,
+		"How many pods' ephemeral volumes are reconciled at once.", positive)
+
+	g = t.controller(catalog.VolumeBinder)
+	define(g, &s.Volumes.SyncPeriod, "pvclaimbinder-sync-period", 15*time.Second,
+		"The longest time between two looks at an unsettled claim or volume.", positive)
+	define(g, &s.Volumes.DynamicProvisioning, "enable-dynamic-provisioning", true,
+		"Provision volumes for claims that match none.")
+	define(g, &s.Volumes.HostPathProvisioner, "enable-hostpath-provisioner", false,
+		"Provision directories on the manager's own host. It suits only a cluster of one node.")
+	define(g, &s.Volumes.FlexVolumePluginDir, "flex-volume-plugin-dir", "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/",
+		"The directory that holds FlexVolume drivers.")
+	define(g, &s.Volumes.HostPathRecycler.TemplateFile, "pv-recycler-pod-template-filepath-hostpath", "",
+		"YAML or JSON file of the pod that scrubs hostPath volumes.")
+	define(g, &s.Volumes.HostPathRecycler.MinimumTimeoutSeconds, "pv-recycler-minimum-timeout-hostpath", 60,
+		"The least deadline of a hostPath scrubber, in seconds.", positive)
+	define(g, &s.Volumes.HostPathRecycler.TimeoutSecondsPerGiB, "pv-recycler-timeout-increment-hostpath", 30,
+		"A hostPath scrubber's deadline for each GiB, in seconds.", notNegative)
+	define(g, &s.Volumes.NFSRecycler.TemplateFile, "pv-recycler-pod-template-filepath-nfs", "",
+		"YAML or JSON file of the pod that scrubs NFS volumes.")
+	define(g, &s.Volumes.NFSRecycler.MinimumTimeoutSeconds, "pv-recycler-minimum-timeout-nfs", 300,
+		"The least deadline of an NFS scrubber, in seconds.", positive)
+	define(g, &s.Volumes.NFSRecycler.TimeoutSecondsPerGiB, "pv-recycler-increment-timeout-nfs", 30,
+		"An NFS scrubber's deadline for each GiB, in seconds.", notNegative)
+}

@@ -1,0 +1,48 @@
+package options
+
+import (
+	"errors"
+	"fmt"
+
+	logsapi "k8s.io/component-base/logs/api/v1"
+
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/internal/features"
+)
+
+// Validate returns all that is wrong with the settings, joined, or nil. It reads no file.
+func (s *CMServer) Validate() error {
+	var errs []error
+	for _, check := range s.flagTable().checks {
+		errs = append(errs, check())
+	}
+	_, err := catalog.Select(s.Controllers)
+	errs = append(errs, err)
+	gates, err := features.Parse(s.FeatureGates)
+	errs = append(errs, err)
+	errs = append(errs, s.LeaderElection.validate()...)
+	errs = append(errs, s.SecureServing.Validate()...)
+	errs = append(errs, s.Authentication.Validate()...)
+	errs = append(errs, s.Authorization.Validate()...)
+	if s.Logs != nil {
+		for _, err := range logsapi.Validate(s.Logs, gates.Logging, nil) {
+			errs = append(errs, fmt.Errorf("logging flags: %w", err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (e LeaderElectionOptions) validate() (errs []error) {
+	if !e.Enabled {
+		return nil
+	}
+	if e.RenewDeadline >= e.LeaseDuration {
+		errs = append(errs, fmt.Errorf("--leader-elect-renew-deadline is %v; it must be shorter than --leader-elect-lease-duration (%v), "+
+			"so that a leader stops writing before it can be replaced", e.RenewDeadline, e.LeaseDuration))
+	}
+	if e.RetryPeriod >= e.RenewDeadline {
+		errs = append(errs, fmt.Errorf("--leader-elect-retry-period is %v; it must be shorter than --leader-elect-renew-deadline (%v)",
+			e.RetryPeriod, e.RenewDeadline))
+	}
+	return errs
+}
