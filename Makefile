@@ -1,0 +1,36 @@
+GO ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LDFLAGS := -s -w -X github.com/trimtab/controller-manager/internal/version.stamped=$(VERSION)
+# Scenarios mostly wait, so more of them run at once than there are cores.
+TEST := $(GO) test -count=1 -p 2 -parallel 8 -timeout 20m
+LINT_VERSION := v2.12.2
+
+.DEFAULT_GOAL := help
+.PHONY: help build run test parity lint docs
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Write bin/controller-manager
+	$(GO) build -ldflags '$(LDFLAGS)' -o bin/controller-manager ./cmd/controller-manager
+
+run: build ## Start a throwaway cluster on loopback, and tour it
+	$(GO) build -o bin/sandbox ./cmd/sandbox
+	@exec bin/sandbox --manager bin/controller-manager --examples examples
+
+test: ## Run unit tests, and scenarios against a real API server
+	$(TEST) ./...
+
+parity: ## Run the same scenarios against the real kube-controller-manager
+	SCENARIO_MANAGER=upstream $(TEST) ./test/...
+
+lint: bin/golangci-lint-$(LINT_VERSION) ## Run gofmt, go vet and golangci-lint
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
+	$(GO) vet ./...
+	$< run ./...
+
+docs: ## Regenerate docs/flags.md
+	UPDATE_DOCS=1 $(GO) test -count=1 -run TestFlagReferenceIsCurrent ./cmd/controller-manager/app
+
+bin/golangci-lint-$(LINT_VERSION):
+	hack/install-golangci-lint $(LINT_VERSION) $@

@@ -1,0 +1,229 @@
+package scenario
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/trimtab/controller-manager/internal/sandbox"
+)
+
+// Implementation is a controller manager program.
+type Implementation string
+
+// The implementations.
+const (
+	Trimtab  Implementation = "trimtab"
+	Upstream Implementation = "upstream"
+)
+
+// UnderTest returns the implementation that scenarios run against: Upstream under `make parity`.
+func UnderTest() Implementation {
+	if os.Getenv("SCENARIO_MANAGER") == string(Upstream) {
+		return Upstream
+	}
+	return Trimtab
+}
+
+// Manager is a running controller manager.
+type Manager struct {
+	*sandbox.Process
+	Implementation Implementation
+	port           int
+	stopped        bool // on purpose
+}
+
+// Root returns the directory of the module.
+var Root = sync.OnceValue(func() string {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
+})
+
+// Build compiles one of the module's commands, if it is out of date, and returns its path.
+func Build(command string) (string, error) {
+	path := filepath.Join(Root(), "bin", "test", command)
+	unlock, err := sandbox.Lock(path + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	build := exec.CommandContext(context.Background(), "go", "build", "-ldflags=-s", "-o", path, "./cmd/"+command)
+	build.Dir = Root()
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build %s: %w\n%s", command, err, out)
+	}
+	return path, nil
+}
+
+var trimtabBinary = sync.OnceValues(func() (string, error) { return Build("controller-manager") })
+
+// Program returns the path of the implementation's binary.
+func (i Implementation) Program() (string, error) {
+	if i == Trimtab {
+		return trimtabBinary()
+	}
+	found, err := binaries()
+	if err != nil {
+		return "", err
+	}
+	return found.Path("kube-controller-manager")
+}
+
+func (w *world) startManager(implementation Implementation, flags []string) (*Manager, error) {
+	program, err := implementation.Program()
+	if err != nil {
+		return nil, err
+	}
+	config, err := w.Plane.ConfigFor(sandbox.ManagerUser)
+	if err != nil {
+		return nil, err
+	}
+	if w.Proxy != nil {
+		config = w.Proxy.Config
+	}
+	name := w.Plane.File("manager-" + strconv.Itoa(len(w.managers)))
+	if err := sandbox.WriteKubeconfig(name+".kubeconfig", config); err != nil {
+		return nil, err
+	}
+	m := &Manager{Implementation: implementation}
+	if m.port, err = sandbox.FreePort(); err != nil {
+		return nil, err
+	}
+	base := []string{
+		"--kubeconfig=" + name + ".kubeconfig", "--use-service-account-credentials", "-v=2",
+		"--authentication-kubeconfig=" + name + ".kubeconfig", "--authorization-kubeconfig=" + name + ".kubeconfig",
+		"--bind-address=127.0.0.1", "--secure-port=" + strconv.Itoa(m.port),
+		"--root-ca-file=" + w.Plane.File(sandbox.CACertFile), "--flex-volume-plugin-dir=" + w.Plane.File("flex"),
+		"--leader-elect=false", // or each restart would wait out a Lease
+	}
+	if implementation == Upstream {
+		base = append(base, "--kube-api-qps=500", "--kube-api-burst=500")
+	}
+	if m.Process, err = sandbox.StartProcess(name+".log", program, slices.Concat(base, w.options.Flags, flags)...); err != nil {
+		return nil, err
+	}
+	w.Manager, w.managers = m, append(w.managers, m)
+	return m, nil
+}
+
+// StartManager starts a manager of the implementation under test, with further flags.
+func (s *Scenario) StartManager(flags ...string) *Manager {
+	s.T.Helper()
+	return s.StartManagerOf(UnderTest(), flags...)
+}
+
+// StartManagerOf starts a manager of the given implementation.
+func (s *Scenario) StartManagerOf(implementation Implementation, flags ...string) *Manager {
+	s.T.Helper()
+	if !s.isolated {
+		s.T.Fatal("only an isolated scenario may start a manager")
+	}
+	m, err := s.startManager(implementation, flags)
+	s.Must(err)
+	return m
+}
+
+// Terminate sends SIGTERM and returns the exit code.
+func (m *Manager) Terminate() int {
+	m.stopped = true
+	m.Signal(syscall.SIGTERM)
+	return m.ExitCode()
+}
+
+// Kill ends the manager as a crash would.
+func (m *Manager) Kill() {
+	m.stopped = true
+	m.Process.Kill()
+}
+
+func (m *Manager) crashed() bool {
+	select {
+	case <-m.Exited():
+		return !m.stopped
+	default:
+		return false
+	}
+}
+
+// Fetch gets a path from the manager's HTTPS port, as the user in config, or anonymously with nil.
+func (m *Manager) Fetch(ctx context.Context, as *rest.Config, path string) (code int, body string, _ error) {
+	//nolint:gosec // The manager's certificate is self-signed, and it is our own child on loopback.
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	defer transport.CloseIdleConnections()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://127.0.0.1:"+strconv.Itoa(m.port)+path, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	if as != nil && as.BearerToken != "" {
+		req.Header.Set("Authorization", "Bearer "+as.BearerToken)
+	} else if as != nil {
+		certificate, err := tls.X509KeyPair(as.CertData, as.KeyData)
+		if err != nil {
+			return 0, "", err
+		}
+		transport.TLSClientConfig.Certificates = []tls.Certificate{certificate}
+	}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return 0, "", err
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(text), err
+}
+
+// misconductPattern finds panics, and requests that stock RBAC does not allow.
+var misconductPattern = regexp.MustCompile(`(?m)^.*(panic:|panicked|DATA RACE|fatal error:|is forbidden: User \\?"system:\S+ cannot ).*$`)
+
+func (m *Manager) misconduct() error {
+	if line := misconductPattern.FindString(m.Log()); line != "" && m.Implementation == Trimtab {
+		return fmt.Errorf("the manager's log shows a panic or a missing right: %s", line)
+	}
+	return nil
+}
+
+// Serves holds when the manager's answer on the path, to an administrator, matches the pattern.
+func (m *Manager) Serves(path, pattern string) Condition {
+	expression := regexp.MustCompile("(?m)" + pattern)
+	return func(s *Scenario) error {
+		code, body, err := m.Fetch(s.Context(), s.Plane.Admin, path)
+		if err == nil && !expression.MatchString(body) {
+			name, _, _ := strings.Cut(strings.TrimPrefix(pattern, "^"), "{")
+			err = fmt.Errorf("want %s to match %s; got %d with:\n%s", path, pattern, code, excerpt(body, name))
+		}
+		return err
+	}
+}
+
+// Logs holds once the manager has logged something that matches the pattern.
+func (m *Manager) Logs(pattern string) Condition {
+	expression := regexp.MustCompile(pattern)
+	return That("the log to match "+pattern, func() bool { return expression.MatchString(m.Log()) })
+}
+
+// excerpt returns the last lines that contain the word, or failing that the very last ones.
+func excerpt(text, word string) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	if strings.Contains(text, word) {
+		lines = slices.DeleteFunc(lines, func(line string) bool { return !strings.Contains(line, word) })
+	}
+	return strings.Join(lines[max(0, len(lines)-25):], "\n")
+}
