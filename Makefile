@@ -34,3 +34,5 @@ docs: ## Regenerate docs/flags.md
 
 bin/golangci-lint-$(LINT_VERSION):
 	hack/install-golangci-lint $(LINT_VERSION) $@
+
+-include hack/*.mk
