@@ -1,0 +1,169 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+// server stands behind the gate. Under synctest its waits take no real time.
+type server struct {
+	received atomic.Int32
+	handle   http.HandlerFunc
+}
+
+func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
+	s.received.Add(1)
+	recorder := httptest.NewRecorder()
+	if s.handle != nil {
+		s.handle(recorder, req)
+	}
+	return recorder.Result(), req.Context().Err()
+}
+
+func hang(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() }
+
+const pods = "/api/v1/namespaces/a/pods"
+
+func send(ctx context.Context, through http.RoundTripper, method, path string) error {
+	resp, err := through.RoundTrip(httptest.NewRequestWithContext(ctx, method, path, strings.NewReader("body")))
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
+}
+
+func leaseFor(admit, finish time.Duration) *Gate {
+	g := New(clock.RealClock{})
+	g.Open(Permit{AdmitUntil: time.Now().Add(admit), FinishBy: time.Now().Add(finish)})
+	return g
+}
+
+func TestClosedGatePassesOnlyWhatChangesNothing(t *testing.T) {
+	through := New(clock.RealClock{}).Transport(Ordinary, &server{})
+	for _, test := range []struct {
+		method, path string
+		want         error
+	}{
+		{http.MethodGet, pods, nil},
+		{http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", nil},
+		{http.MethodPost, "/api/v1/namespaces/kube-system/serviceaccounts/x/token", nil},
+		{http.MethodPost, pods, ErrClosed},
+		{http.MethodPut, pods + "/token", ErrClosed},
+		{http.MethodPatch, pods + "/p", ErrClosed},
+		{http.MethodDelete, pods + "/p", ErrClosed},
+		{http.MethodPost, "/apis/example.com/v1/codereviews", ErrClosed},
+	} {
+		if err := send(t.Context(), through, test.method, test.path); !errors.Is(err, test.want) {
+			t.Errorf("%s %s: got %v, want %v", test.method, test.path, err, test.want)
+		}
+	}
+}
+
+func TestGateShutsByItselfWhenThePermitRunsOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, behind := leaseFor(10*time.Second, 12*time.Second), &server{}
+		time.Sleep(10 * time.Second)
+		apiErr := send(t.Context(), g.Transport(Ordinary, behind), http.MethodPost, pods)
+		pluginErr := g.Do(t.Context(), Mutation{}, func(context.Context) error { return nil })
+		if !errors.Is(apiErr, ErrClosed) || !errors.Is(pluginErr, ErrClosed) || behind.received.Load() > 0 {
+			t.Fatalf("got %v and %v, and %d requests went out", apiErr, pluginErr, behind.received.Load())
+		}
+	})
+}
+
+func TestWriteEndsBeforeTheLeaseOnBothSides(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := leaseFor(10*time.Second, 12*time.Second), time.Now()
+		time.Sleep(3 * time.Second)
+		var told string
+		err := send(t.Context(), g.Transport(Ordinary, &server{handle: func(w http.ResponseWriter, req *http.Request) {
+			told = req.URL.Query().Get("timeout")
+			hang(w, req)
+		}}), http.MethodPost, pods)
+		if !errors.Is(err, context.DeadlineExceeded) || time.Since(began) != 12*time.Second || told != "9s" {
+			t.Fatalf("got %v after %v; the server was told %s", err, time.Since(began), told)
+		}
+	})
+}
+
+func TestRetryWaitsAsToldAndPassesTheGateAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		behind := &server{handle: func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Retry-After", "4")
+			w.WriteHeader(http.StatusTooManyRequests)
+		}}
+		err := send(t.Context(), leaseFor(10*time.Second, 12*time.Second).Transport(Ordinary, behind), http.MethodPost, pods)
+		if !errors.Is(err, ErrClosed) || behind.received.Load() != 3 {
+			t.Fatalf("got %v after %d tries; want tries at 0, 4 and 8 s only", err, behind.received.Load())
+		}
+	})
+}
+
+func TestFullLanesLeaveRoomForOtherNamespacesAndNodeHealth(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, behind := leaseFor(time.Second, 2*time.Second), &server{handle: hang}
+		flood := func(lane Lane, path string, n, wantInFlight int) {
+			for range n {
+				go func() { _ = send(t.Context(), g.Transport(lane, behind), http.MethodPost, path) }()
+			}
+			synctest.Wait()
+			if got := int(behind.received.Load()); got != wantInFlight {
+				t.Fatalf("after %d writes to %s: %d in flight, want %d", n, path, got, wantInFlight)
+			}
+		}
+		flood(Ordinary, pods, 200, namespaceSlots)
+		flood(Ordinary, "/api/v1/namespaces/b/pods", 200, ordinarySlots)
+		flood(Ordinary, "/api/v1/namespaces/c/pods", 1, ordinarySlots)
+		flood(Events, "/api/v1/namespaces/a/events", 10, ordinarySlots+eventSlots)
+		flood(NodeHealth, pods, 1, ordinarySlots+eventSlots+1)
+
+		// Those that were still queued when the permit ran out are never sent.
+		time.Sleep(time.Minute)
+		flood(Ordinary, pods, 0, ordinarySlots+eventSlots+1)
+	})
+}
+
+func TestCloseLetsWritesEndAndThenAborts(t *testing.T) {
+	for takes, wantDrained := range map[time.Duration]bool{time.Second: true, 10 * time.Second: false} {
+		synctest.Test(t, func(t *testing.T) {
+			g := leaseFor(time.Hour, time.Hour)
+			term, endTerm := context.WithCancel(t.Context())
+			outcome := make(chan error)
+			go func() {
+				outcome <- send(term, g.Transport(Ordinary, &server{handle: func(_ http.ResponseWriter, req *http.Request) {
+					select {
+					case <-time.After(takes):
+					case <-req.Context().Done():
+					}
+				}}), http.MethodPost, pods)
+			}()
+			synctest.Wait()
+			endTerm()
+			patience, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			if drained, err := g.Close(patience), <-outcome; drained != wantDrained || (err == nil) != wantDrained {
+				t.Fatalf("a write of %v: drained is %v and its error %v", takes, drained, err)
+			}
+		})
+	}
+}
+
+func TestRecordingGateSendsNothing(t *testing.T) {
+	var recorded []string
+	g, behind := NewRecording(clock.RealClock{}, func(m Mutation) { recorded = append(recorded, m.Verb+" "+m.Target+" "+string(m.Body)) }), &server{}
+	apiErr := send(t.Context(), g.Transport(Ordinary, behind), http.MethodPost, pods)
+	pluginErr := g.Do(t.Context(), Mutation{Verb: "detach", Target: "disk"}, func(context.Context) error { return errors.New("it ran") })
+	if got := strings.Join(recorded, ";"); got != "POST "+pods+" body;detach disk " ||
+		!errors.Is(apiErr, ErrRecorded) || !errors.Is(pluginErr, ErrRecorded) || behind.received.Load() > 0 {
+		t.Fatalf("recorded %q, with %v and %v", got, apiErr, pluginErr)
+	}
+}

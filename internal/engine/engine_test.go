@@ -1,0 +1,397 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+)
+
+// These tests run under synctest: the clock is fake, and time.Sleep moves it.
+// What needs a server is proved in test/engine.
+
+type thing = *v1.ConfigMap
+
+// things is a resource that the test changes by hand.
+type things struct {
+	mu      sync.Mutex
+	objects map[cluster.Key]thing
+	notify  func(cluster.Change[thing])
+}
+
+func (s *things) Get(key cluster.Key) (thing, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	o, found := s.objects[key]
+	return o, found
+}
+
+func (s *things) Subscribe(notify func(cluster.Change[thing])) func() {
+	s.notify = notify
+	return func() {}
+}
+
+func (s *things) put(namespace, name string, uid types.UID, initial bool) {
+	o := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: uid}}
+	s.mu.Lock()
+	s.objects[cluster.KeyOf(o)] = o
+	s.mu.Unlock()
+	s.notify(cluster.Change[thing]{New: o, Initial: initial})
+}
+
+type call struct {
+	key string
+	at  time.Duration
+}
+
+type rig struct {
+	*things
+	cluster *cluster.Cluster
+	term    *cluster.Term
+
+	mu    sync.Mutex
+	calls []call
+}
+
+func (r *rig) change(name string) {
+	r.put("ns", name, "uid", false)
+	synctest.Wait()
+}
+
+func (r *rig) history() (keys []string, times []time.Duration) {
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.calls {
+		keys, times = append(keys, c.key), append(times, c.at)
+	}
+	return keys, times
+}
+
+func (r *rig) count() int {
+	keys, _ := r.history()
+	return len(keys)
+}
+
+func (r *rig) metric(t *testing.T, name string) (sum float64) {
+	t.Helper()
+	families, err := r.term.Metrics().Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			if family.GetName() == name {
+				sum += m.GetCounter().GetValue() + m.GetGauge().GetValue()
+			}
+		}
+	}
+	return sum
+}
+
+// run tests a controller whose reconcile, workers and resync the spec gives.
+func run(t *testing.T, spec Spec[thing], test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		g := gate.New(clock.RealClock{})
+		g.Open(gate.Permit{})
+		shared, err := cluster.NewShared(cluster.Options{
+			Config: &rest.Config{Host: "http://127.0.0.1:1"}, // never dialled: nothing is watched or written
+			Gate:   g, Clock: clock.RealClock{}, ResyncPeriod: func() time.Duration { return 12 * time.Hour },
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		r := &rig{things: &things{objects: map[cluster.Key]thing{}}, term: shared.NewTerm()}
+		if r.cluster, err = r.term.For(cluster.Identity{}); err != nil {
+			t.Fatal(err)
+		}
+		began, reconcile := time.Now(), spec.Reconcile
+		spec.Name, spec.For = "test", r.things
+		spec.Reconcile = func(ctx context.Context, o thing) Result {
+			r.mu.Lock()
+			r.calls = append(r.calls, call{key: cluster.KeyOf(o).String(), at: time.Since(began)})
+			r.mu.Unlock()
+			return reconcile(context.WithValue(ctx, rigKey{}, r), o)
+		}
+		ctx, stop := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
+		var running sync.WaitGroup
+		running.Go(func() { New(r.cluster, spec).Run(ctx) })
+		synctest.Wait()
+		test(t, r)
+		stop()
+		running.Wait()
+	})
+}
+
+type rigKey struct{}
+
+func done(context.Context, thing) Result { return Done() }
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func TestOneKeyHasOneWorkerAndItsChangesMerge(t *testing.T) {
+	run(t, Spec[thing]{Workers: 4, Reconcile: func(context.Context, thing) Result { time.Sleep(time.Hour); return Done() }}, func(t *testing.T, r *rig) {
+		for range 100 {
+			r.change("a")
+		}
+		time.Sleep(time.Minute) // long enough to step aside
+		equal(t, "reconciles under way", r.count(), 1)
+		time.Sleep(5 * time.Hour)
+		equal(t, "reconciles in all", r.count(), 2)
+	})
+}
+
+func TestSlowKeyGivesItsWorkerBack(t *testing.T) {
+	for name, test := range map[string]struct {
+		slow func(context.Context)
+		wait time.Duration
+	}{
+		"any slow reconcile": {func(ctx context.Context) { <-ctx.Done() }, slowAfter},
+		"a plugin call": {func(ctx context.Context) {
+			_ = ctx.Value(rigKey{}).(*rig).cluster.Mutate(ctx, gate.Mutation{}, func(ctx context.Context) error { <-ctx.Done(); return nil })
+		}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, Spec[thing]{Workers: 1, Reconcile: func(ctx context.Context, o thing) Result {
+				if o.Name == "slow" {
+					test.slow(ctx)
+				}
+				return Done()
+			}}, func(t *testing.T, r *rig) {
+				r.change("slow")
+				r.change("quick")
+				time.Sleep(time.Minute)
+				_, times := r.history()
+				equal(t, "times", fmt.Sprint(times), fmt.Sprint([]time.Duration{0, test.wait}))
+			})
+		})
+	}
+}
+
+func TestPanicIsContainedCountedAndRetriedWithBackOff(t *testing.T) {
+	run(t, Spec[thing]{Reconcile: func(ctx context.Context, o thing) Result {
+		if o.Name == "direct" {
+			panic("boom")
+		}
+		_, err := Batch(ctx, []int{1}, func(int) error { panic("boom") })
+		return DoneOrFailed(err)
+	}}, func(t *testing.T, r *rig) {
+		r.change("direct")
+		r.change("in-a-batch")
+		time.Sleep(200 * time.Millisecond) // pauses of about 10, 20, 40 and 80 ms fit
+		equal(t, "reconciles", r.count(), 10)
+		equal(t, "panics", r.metric(t, "trimtab_reconcile_panics_total"), 10)
+		equal(t, "retries", r.metric(t, "workqueue_retries_total"), 10)
+	})
+}
+
+func TestRetryDelay(t *testing.T) {
+	for _, test := range []struct {
+		failures int
+		err      error
+		want     time.Duration
+	}{
+		{1, errors.New("x"), firstRetry},
+		{4, errors.New("x"), 8 * firstRetry},
+		{1 << 30, errors.New("x"), longestRetry},
+		{1, apierrors.NewTooManyRequests("busy", 7), 7 * time.Second},
+	} {
+		if got := retryDelay(test.failures, test.err); got > test.want || got < test.want*9/10 {
+			t.Errorf("after %d failures with %v: got %v, want just under %v", test.failures, test.err, got, test.want)
+		}
+	}
+}
+
+// queued runs one worker over whatever fill queues while that worker is held, and returns the order.
+func queued(t *testing.T, fill func(*rig)) (order []string) {
+	run(t, Spec[thing]{Workers: 1, Reconcile: func(_ context.Context, o thing) Result {
+		if o.Name == "plug" {
+			time.Sleep(time.Millisecond)
+		}
+		return Done()
+	}}, func(_ *testing.T, r *rig) {
+		r.change("plug")
+		fill(r)
+		time.Sleep(time.Second)
+		order, _ = r.history()
+	})
+	return order[1:]
+}
+
+func TestFreshChangesGoBeforeTheStartUpList(t *testing.T) {
+	order := queued(t, func(r *rig) {
+		for _, name := range []string{"old1", "old2", "old3"} {
+			r.put("ns", name, "uid", true)
+		}
+		r.put("ns", "fresh", "uid", false)
+		r.put("ns", "old3", "uid", false)
+	})
+	equal(t, "order", fmt.Sprint(order), "[ns/fresh ns/old3 ns/old1 ns/old2]")
+}
+
+func TestNamespacesTakeTurnsAndTheBacklogDoesNotStarve(t *testing.T) {
+	order := queued(t, func(r *rig) {
+		r.put("idle", "old", "uid", true)
+		for i := range 100 {
+			r.put("busy", fmt.Sprint(i), "uid", false)
+		}
+		r.put("calm", "one", "uid", false)
+	})
+	equal(t, "place of the calm namespace", slices.Index(order, "calm/one"), 1)
+	if place := slices.Index(order, "idle/old"); place >= backlogEvery {
+		t.Fatalf("the backlog had to wait for %d fresh keys", place)
+	}
+}
+
+func TestBatchStartsSlowlyAndYieldsToOtherKeys(t *testing.T) {
+	left := 3 * BatchLimit
+	var waves []int
+	run(t, Spec[thing]{Workers: 1, Reconcile: func(ctx context.Context, o thing) Result {
+		if o.Name != "big" {
+			return Done()
+		}
+		var mu sync.Mutex
+		began := time.Now()
+		written, err := Batch(ctx, make([]int, left), func(int) error {
+			mu.Lock()
+			if wave := int(time.Since(began) / time.Millisecond); left == 3*BatchLimit {
+				waves = append(waves, make([]int, wave+1-len(waves))...)
+				waves[wave]++
+			}
+			mu.Unlock()
+			time.Sleep(time.Millisecond)
+			return nil
+		})
+		left -= written
+		return DoneOrFailed(err)
+	}}, func(t *testing.T, r *rig) {
+		r.change("big")
+		r.change("small")
+		time.Sleep(time.Minute)
+		order, _ := r.history()
+		equal(t, "order", fmt.Sprint(order), "[ns/big ns/small ns/big ns/big]")
+		equal(t, "first waves", fmt.Sprint(waves[:6]), "[1 2 4 8 16 16]")
+	})
+}
+
+func TestBatchStopsAtAnErrorAndEachDoesNot(t *testing.T) {
+	refused := errors.New("refused")
+	items := make([]int, 300)
+	for i := range items {
+		items[i] = i
+	}
+	write := func(i int) error {
+		if i < 200 {
+			return refused
+		}
+		return nil
+	}
+	written, err := Batch(t.Context(), items, write)
+	equal(t, "Batch", fmt.Sprint(written, err), "0 refused")
+	written, err = Each(t.Context(), items, write)
+	equal(t, "Each", fmt.Sprint(written, err), "100 refused")
+}
+
+func TestResyncIsADeadlineThatAnyReconcileResets(t *testing.T) {
+	run(t, Spec[thing]{Resync: time.Hour, Reconcile: done}, func(t *testing.T, r *rig) {
+		r.change("a")
+		time.Sleep(50 * time.Minute)
+		r.change("a")
+		time.Sleep(50 * time.Minute)
+		equal(t, "reconciles 50 minutes after the last", r.count(), 2)
+		time.Sleep(10 * time.Minute)
+		equal(t, "reconciles an hour after the last", r.count(), 3)
+	})
+}
+
+func TestSuccessorOfTheSameNameInheritsNothing(t *testing.T) {
+	type tries int
+	var remembered tries
+	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
+		*Memory[tries](ctx)++
+		remembered = *Memory[tries](ctx)
+		return Failed(errors.New("no"))
+	}}, func(t *testing.T, r *rig) {
+		r.put("ns", "a", "first", false)
+		time.Sleep(time.Hour)
+		before := r.count()
+		equal(t, "memory of the first", int(remembered), before)
+
+		r.put("ns", "a", "second", false)
+		time.Sleep(firstRetry)
+		equal(t, "tries of the second within the first pause", r.count()-before, 2)
+		equal(t, "memory of the second", remembered, 2)
+		equal(t, "failing keys", r.metric(t, "trimtab_unsettled_keys"), 1)
+	})
+}
+
+func TestWaitingIsCountedAndNotRetriedUntilAsked(t *testing.T) {
+	result := Waiting(nil, "for a sign")
+	run(t, Spec[thing]{Reconcile: func(context.Context, thing) Result { return result }}, func(t *testing.T, r *rig) {
+		r.change("a")
+		time.Sleep(time.Hour)
+		equal(t, "reconciles", r.count(), 1)
+		equal(t, "waiting keys", r.metric(t, "trimtab_unsettled_keys"), 1)
+
+		result = Done().After(time.Hour).After(time.Minute).After(0)
+		r.change("a")
+		time.Sleep(time.Minute)
+		equal(t, "reconciles", r.count(), 3)
+		equal(t, "waiting keys", r.metric(t, "trimtab_unsettled_keys"), 0)
+	})
+}
+
+func TestCoalescedWriteGoesAtOnceWhenCalmAndIsNeverLost(t *testing.T) {
+	var writes []time.Duration
+	var began time.Time
+	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
+		return DoneOrFailed(Coalesce(ctx, func() error {
+			writes = append(writes, time.Since(began))
+			return nil
+		}))
+	}}, func(t *testing.T, r *rig) {
+		began = time.Now()
+		for range 10 {
+			r.change("a")
+			time.Sleep(10 * time.Millisecond)
+		}
+		time.Sleep(900 * time.Millisecond)
+		r.change("a")
+		equal(t, "writes", fmt.Sprint(writes), "[0s 250ms 1s]")
+	})
+}
+
+func TestRecordedWriteIsNotRetried(t *testing.T) {
+	run(t, Spec[thing]{Reconcile: func(context.Context, thing) Result { return Failed(gate.ErrRecorded) }}, func(t *testing.T, r *rig) {
+		r.change("a")
+		time.Sleep(time.Hour)
+		equal(t, "reconciles", r.count(), 1)
+	})
+}
+
+func TestReconcileThatAlwaysRestartsComesToBackOff(t *testing.T) {
+	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result { return Failed(cluster.Restart(ctx)) }}, func(t *testing.T, r *rig) {
+		r.change("a")
+		equal(t, "reconciles before any time passes", r.count(), 1+freeRestarts)
+	})
+}
