@@ -24,7 +24,8 @@ type Environment struct {
 	Settings *options.CMServer
 	Client   *rest.Config
 	// Cloud is nil without a provider.
-	Cloud cloudprovider.Interface
+	Cloud   cloudprovider.Interface
+	Volumes VolumePlugins
 }
 
 // declare makes a controller for one term.

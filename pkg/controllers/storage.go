@@ -1,7 +1,48 @@
 package controllers
 
-import "github.com/trimtab/controller-manager/internal/catalog"
+import (
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/pkg/controllers/attachdetach"
+	"github.com/trimtab/controller-manager/pkg/controllers/pvcprotection"
+	"github.com/trimtab/controller-manager/pkg/controllers/pvprotection"
+	"github.com/trimtab/controller-manager/pkg/controllers/volumebinder"
+	"github.com/trimtab/controller-manager/pkg/volume"
+)
+
+// storageWorkers serves the controllers that have no flag for it.
+const storageWorkers = 5
+
+// VolumePlugins are the plugins that were probed at start.
+type VolumePlugins struct {
+	// Recyclable reclaim released volumes; Attachable attach and expand volumes.
+	Recyclable, Attachable volume.Set
+	// Provisioner is nil if none runs in this process.
+	Provisioner volume.Provisioner
+}
 
 func storage() map[catalog.Name]row {
-	return map[catalog.Name]row{}
+	return map[catalog.Name]row{
+		catalog.VolumeBinder: func(env Environment) (declare, error) {
+			return with(volumebinder.New, volumebinder.Config{
+				SyncPeriod: env.Settings.Volumes.SyncPeriod, DynamicProvisioning: env.Settings.Volumes.DynamicProvisioning,
+				Plugins: env.Volumes.Recyclable, Provisioner: env.Volumes.Provisioner,
+			})
+		},
+		catalog.AttachDetach: func(env Environment) (declare, error) {
+			settings, config := env.Settings.AttachDetach, attachdetach.Config{Plugins: env.Volumes.Attachable}
+			if !settings.DisableSync {
+				config.VerifyPeriod = settings.SyncPeriod
+			}
+			if !settings.DisableForceDetach {
+				config.ForceDetachAfter = settings.ForceDetachTimeout
+			}
+			return with(attachdetach.New, config)
+		},
+		catalog.ClaimProtection: func(Environment) (declare, error) {
+			return with(pvcprotection.New, pvcprotection.Config{Workers: storageWorkers})
+		},
+		catalog.VolumeProtection: func(Environment) (declare, error) {
+			return with(pvprotection.New, pvprotection.Config{Workers: storageWorkers})
+		},
+	}
 }

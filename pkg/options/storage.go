@@ -1,6 +1,7 @@
 package options
 
 import (
+	"path/filepath"
 	"time"
 
 	"github.com/trimtab/controller-manager/internal/catalog"
@@ -11,16 +12,19 @@ type AttachDetachOptions struct {
 	SyncPeriod         time.Duration // --attach-detach-reconcile-sync-period
 	DisableSync        bool          // --disable-attach-detach-reconcile-sync
 	DisableForceDetach bool          // --disable-force-detach-on-timeout
+	ForceDetachTimeout time.Duration // --force-detach-timeout
 }
 
 // VolumesOptions configure volume binding, provisioning and recycling.
 type VolumesOptions struct {
-	SyncPeriod          time.Duration // --pvclaimbinder-sync-period
-	DynamicProvisioning bool          // --enable-dynamic-provisioning
-	HostPathProvisioner bool          // --enable-hostpath-provisioner
-	FlexVolumePluginDir string        // --flex-volume-plugin-dir
-	HostPathRecycler    RecyclerOptions
-	NFSRecycler         RecyclerOptions
+	SyncPeriod             time.Duration // --pvclaimbinder-sync-period
+	DynamicProvisioning    bool          // --enable-dynamic-provisioning
+	HostPathProvisioner    bool          // --enable-hostpath-provisioner
+	HostPathProvisionerDir string        // --hostpath-provisioner-dir
+	FlexVolumeCallTimeout  time.Duration // --flex-volume-call-timeout
+	FlexVolumePluginDir    string        // --flex-volume-plugin-dir
+	HostPathRecycler       RecyclerOptions
+	NFSRecycler            RecyclerOptions
 }
 
 // RecyclerOptions configure the scrubbing of one kind of volume: the --pv-recycler-* flags.
@@ -30,6 +34,8 @@ type RecyclerOptions struct {
 	TimeoutSecondsPerGiB  int32
 }
 
+func absolutePath(v string) string { return wantUnless(filepath.IsAbs(v), "an absolute path") }
+
 func (s *CMServer) storageFlags(t *flagTable) {
 	g := t.controller(catalog.AttachDetach)
 	define(g, &s.AttachDetach.SyncPeriod, "attach-detach-reconcile-sync-period", time.Minute,
@@ -38,6 +44,8 @@ func (s *CMServer) storageFlags(t *flagTable) {
 		"Do not compare recorded attachments with the real ones periodically.")
 	define(g, &s.AttachDetach.DisableForceDetach, "disable-force-detach-on-timeout", false,
 		"Never detach a volume that an unhealthy node still reports in use, unless the node has the out-of-service taint.")
+	define(g, &s.AttachDetach.ForceDetachTimeout, "force-detach-timeout", 6*time.Minute,
+		"How long an unhealthy node may report a volume in use that no pod wants, before it is detached anyway.", positive)
 
 	g = t.controller(catalog.EphemeralVolume)
 	define(g, &s.EphemeralVolume.Workers, "concurrent-ephemeralvolume-syncs", 5,
@@ -50,6 +58,10 @@ func (s *CMServer) storageFlags(t *flagTable) {
 		"Provision volumes for claims that match none.")
 	define(g, &s.Volumes.HostPathProvisioner, "enable-hostpath-provisioner", false,
 		"Provision directories on the manager's own host. It suits only a cluster of one node.")
+	define(g, &s.Volumes.HostPathProvisionerDir, "hostpath-provisioner-dir", "/tmp/hostpath_pv",
+		"Where hostPath volumes are provisioned, and the only place where they are deleted. The path must be the same on the host.", absolutePath)
+	define(g, &s.Volumes.FlexVolumeCallTimeout, "flex-volume-call-timeout", 2*time.Minute,
+		"How long one call of a FlexVolume driver may take before it is killed.", positive)
 	define(g, &s.Volumes.FlexVolumePluginDir, "flex-volume-plugin-dir", "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/",
 		"The directory that holds FlexVolume drivers.")
 	define(g, &s.Volumes.HostPathRecycler.TemplateFile, "pv-recycler-pod-template-filepath-hostpath", "",

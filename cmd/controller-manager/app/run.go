@@ -73,15 +73,17 @@ func jittered(least time.Duration, jitter float64) func() time.Duration {
 func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, configErr error) (*manager.Manager, error) {
 	chosen, _ := catalog.Select(s.Controllers) // Validate reports its error
 	cloud, cloudErr := cloudprovider.InitCloudProvider(s.Cloud.Provider, s.Cloud.ConfigFile)
-	env := controllers.Environment{Settings: s, Client: cmp.Or(config, &rest.Config{}), Cloud: cloud}
+	plugins, pluginsErr := probeVolumePlugins(cloud, s.Volumes)
+	env := controllers.Environment{Settings: s, Client: cmp.Or(config, &rest.Config{}), Cloud: cloud, Volumes: plugins}
 	configured, controllersErr := controllers.Configure(chosen, env)
-	if err := errors.Join(s.Validate(), configErr, cloudErr, controllersErr); err != nil {
+	if err := errors.Join(s.Validate(), configErr, cloudErr, pluginsErr, controllersErr); err != nil {
 		return nil, err
 	}
 
 	logger := klog.FromContext(ctx)
 	logger.Info("Starting Trimtab", "version", version.Trimtab(), "server", config.Host)
 	logMissing(logger, chosen)
+	logVolumePlugins(logger, plugins)
 	if cloud == nil && s.Cloud.ConfigFile != "" {
 		logger.Info("Flag has no effect", "flag", "--cloud-config", "reason", "no cloud provider runs in this process")
 	}

@@ -1,0 +1,108 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/klog/v2"
+
+	"github.com/trimtab/controller-manager/internal/scrubber"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
+	"github.com/trimtab/controller-manager/pkg/controllers"
+	"github.com/trimtab/controller-manager/pkg/options"
+	"github.com/trimtab/controller-manager/pkg/volume"
+	"github.com/trimtab/controller-manager/pkg/volume/csi"
+	"github.com/trimtab/controller-manager/pkg/volume/flexvolume"
+	"github.com/trimtab/controller-manager/pkg/volume/hostpath"
+	"github.com/trimtab/controller-manager/pkg/volume/nfs"
+	"github.com/trimtab/controller-manager/pkg/volume/san"
+)
+
+// ProbeRecyclableVolumePlugins returns the plugins that reclaim released
+// volumes. It fails if a scrubber's template cannot be used.
+func ProbeRecyclableVolumePlugins(config options.VolumesOptions) (volume.Set, error) {
+	hostPathConfig, hostPathErr := recyclerConfig("--pv-recycler-pod-template-filepath-hostpath", config.HostPathRecycler)
+	nfsConfig, nfsErr := recyclerConfig("--pv-recycler-pod-template-filepath-nfs", config.NFSRecycler)
+	if err := errors.Join(hostPathErr, nfsErr); err != nil {
+		return nil, err
+	}
+	return volume.Set{hostpath.New(config.HostPathProvisionerDir, hostPathConfig), nfs.New(nfsConfig)}, nil
+}
+
+func recyclerConfig(flag string, o options.RecyclerOptions) (volume.VolumeConfig, error) {
+	config := volume.VolumeConfig{RecyclerMinimumTimeout: int64(o.MinimumTimeoutSeconds), RecyclerTimeoutIncrement: int64(o.TimeoutSecondsPerGiB)}
+	if err := AttemptToLoadRecycler(o.TemplateFile, &config); err != nil {
+		return config, fmt.Errorf("%s: %w", flag, err)
+	}
+	return config, nil
+}
+
+// AttemptToLoadRecycler makes the pod in the YAML or JSON file the config's
+// template. With an empty path, or on an error, the config stays as it is.
+func AttemptToLoadRecycler(path string, config *volume.VolumeConfig) error {
+	if path == "" {
+		return nil
+	}
+	pod, err := scrubber.LoadTemplate(path)
+	if err == nil {
+		config.RecyclerPodTemplate = pod
+	}
+	return err
+}
+
+// ProbeAttachableVolumePlugins returns the plugins whose volumes are attached to nodes.
+func ProbeAttachableVolumePlugins(config options.VolumesOptions) volume.Set {
+	return volume.Set{csi.New(), san.ISCSI(), san.FibreChannel(), flexvolume.New(config.FlexVolumePluginDir, config.FlexVolumeCallTimeout)}
+}
+
+// NewVolumeProvisioner returns the provisioner that runs in this process: that
+// of the cloud's disks, the hostPath one, or nil. The cloud may be nil.
+func NewVolumeProvisioner(cloud cloudprovider.Interface, config options.VolumesOptions) (volume.Provisioner, error) {
+	switch disks, hasDisks := cloudprovider.As[cloudprovider.Disks](cloud); {
+	case hasDisks && config.HostPathProvisioner:
+		return nil, fmt.Errorf("--enable-hostpath-provisioner: cloud provider %s provisions disks, and only one provisioner can run; remove the flag", cloud.ProviderName())
+	case hasDisks:
+		return disks.DiskPlugin(), nil
+	case config.HostPathProvisioner:
+		return hostpath.NewProvisioner(config.HostPathProvisionerDir), nil
+	default:
+		return nil, nil
+	}
+}
+
+func probeVolumePlugins(cloud cloudprovider.Interface, config options.VolumesOptions) (controllers.VolumePlugins, error) {
+	recyclable, recyclableErr := ProbeRecyclableVolumePlugins(config)
+	provisioner, provisionerErr := NewVolumeProvisioner(cloud, config)
+	plugins := controllers.VolumePlugins{Recyclable: recyclable, Attachable: ProbeAttachableVolumePlugins(config), Provisioner: provisioner}
+	return plugins, errors.Join(recyclableErr, provisionerErr)
+}
+
+func logVolumePlugins(logger klog.Logger, plugins controllers.VolumePlugins) {
+	for _, set := range []volume.Set{plugins.Recyclable, plugins.Attachable, {plugins.Provisioner}} {
+		for _, plugin := range set {
+			if plugin != nil {
+				logger.Info("Found a volume plugin", "plugin", plugin.Name(), "can", abilities(plugin))
+			}
+		}
+	}
+}
+
+func abilities(plugin volume.Plugin) (can []string) {
+	add := func(ability string, has bool) {
+		if has {
+			can = append(can, ability)
+		}
+	}
+	add("provision", is[volume.Provisioner](plugin))
+	add("delete", is[volume.Deleter](plugin))
+	add("recycle", is[volume.Recycler](plugin))
+	add("attach", is[volume.Attacher](plugin) || is[volume.Delegator](plugin))
+	add("verify", is[volume.Verifier](plugin))
+	add("expand", is[volume.Expander](plugin))
+	return can
+}
+
+func is[C any](plugin volume.Plugin) bool {
+	_, ok := plugin.(C)
+	return ok
+}

@@ -1,0 +1,119 @@
+package scrubber
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/trimtab/controller-manager/internal/userfile"
+)
+
+// LoadTemplate reads a pod from a YAML or JSON file. It refuses whatever would
+// fail only later, or leave a volume unscrubbed and yet succeed.
+func LoadTemplate(path string) (*v1.Pod, error) {
+	text, err := userfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := decode(text)
+	if err == nil {
+		err = validate(pod)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return pod, nil
+}
+
+func decode(text []byte) (*v1.Pod, error) {
+	document, err := asJSON(text)
+	if err != nil {
+		return nil, err
+	}
+	var kind metav1.TypeMeta
+	if err := strictjson.UnmarshalCaseSensitivePreserveInts(document, &kind); err != nil {
+		return nil, errors.New("the top level is not an object; write one Pod, starting with apiVersion: v1 and kind: Pod")
+	}
+	if kind.Kind != "Pod" || kind.APIVersion != "v1" {
+		return nil, fmt.Errorf("apiVersion is %q and kind is %q; write apiVersion: v1 and kind: Pod", kind.APIVersion, kind.Kind)
+	}
+	pod := &v1.Pod{}
+	strict, err := strictjson.UnmarshalStrict(document, pod)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check the value's type, and quote text that looks like a number or a boolean", err)
+	}
+	if len(strict) > 0 {
+		return nil, fmt.Errorf("%w; check its spelling and indentation", errors.Join(strict...))
+	}
+	return pod, nil
+}
+
+// asJSON returns the file's one document. Empty ones, as a stray "---" makes, do not count.
+func asJSON(text []byte) ([]byte, error) {
+	if json.Valid(text) {
+		return text, nil // YAML lacks some of JSON's escapes
+	}
+	var only *yamlv3.Node
+	for decoder := yamlv3.NewDecoder(bytes.NewReader(text)); ; {
+		var document yamlv3.Node
+		var content any
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err == nil {
+			err = document.Decode(&content) // this finds repeated keys, with their lines
+		}
+		switch {
+		case err != nil:
+			return nil, err
+		case content == nil:
+		case only != nil:
+			return nil, fmt.Errorf("line %d starts a second document; keep only the Pod", document.Line)
+		default:
+			only = &document
+		}
+	}
+	if only == nil {
+		return nil, errors.New("the file is empty; write a Pod, or leave the flag out for the built-in one")
+	}
+	// Values are read as kubectl reads them, which is YAML 1.1.
+	single, err := yamlv3.Marshal(only)
+	if err != nil {
+		return nil, err
+	}
+	return yaml.YAMLToJSON(single)
+}
+
+func validate(pod *v1.Pod) error {
+	spec := &pod.Spec
+	switch {
+	case len(spec.Containers) == 0:
+		return errors.New("spec.containers is empty; add the container that scrubs")
+	case len(spec.Volumes) == 0:
+		return errors.New("spec.volumes is empty; add one, whose source is replaced by the volume to scrub")
+	case spec.RestartPolicy != "" && spec.RestartPolicy != v1.RestartPolicyNever && spec.RestartPolicy != v1.RestartPolicyOnFailure:
+		return fmt.Errorf("spec.restartPolicy is %q, so the pod would never succeed; write Never", spec.RestartPolicy)
+	}
+	for i, c := range spec.Containers {
+		if c.Name == "" || c.Image == "" {
+			return fmt.Errorf("spec.containers[%d] lacks a name or an image; give both", i)
+		}
+	}
+	name := spec.Volumes[0].Name
+	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+		if slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == name && !m.ReadOnly }) {
+			return nil
+		}
+	}
+	return fmt.Errorf("spec.volumes[0] (%q) is the volume to scrub, but no container mounts it writable; add it to volumeMounts", name)
+}

@@ -1,0 +1,81 @@
+// Package pvcprotection keeps a deleted claim until no pod needs it.
+package pvcprotection
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const finalizer = "kubernetes.io/pvc-protection"
+
+// Config holds the controller's settings.
+type Config struct{ Workers int }
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	r := reconciler{claims: c.Claims(), pods: c.Pods(), lists: &sharedLists{}}
+	return engine.New(c, engine.Spec[*v1.PersistentVolumeClaim]{
+		Name: "pvcprotection", For: r.claims, Workers: cfg.Workers, Reconcile: r.reconcile,
+		Only: func(claim *v1.PersistentVolumeClaim) bool {
+			return (claim.DeletionTimestamp != nil) == slices.Contains(claim.Finalizers, finalizer)
+		},
+		Watches: []engine.Watch{engine.Map(r.pods, (*cluster.Pod).ClaimKeys)},
+	})
+}
+
+type reconciler struct {
+	claims cluster.Resource[*v1.PersistentVolumeClaim]
+	pods   cluster.Pods
+	lists  *sharedLists
+}
+
+func (r reconciler) reconcile(ctx context.Context, claim *v1.PersistentVolumeClaim) engine.Result {
+	if claim.DeletionTimestamp == nil {
+		_, err := r.claims.AddFinalizer(ctx, claim, finalizer)
+		return engine.DoneOrFailed(cluster.IgnoreGone(err))
+	}
+	if pod := holder(claim, r.pods.ByClaim(cluster.KeyOf(claim))); pod != nil {
+		return engine.Waiting(pod, "pod %s still uses the claim", pod.Name)
+	}
+	// The cache may lack a new pod, and a release cannot be undone.
+	engine.StepAside(ctx)
+	live, err := r.lists.fresh(claim.Namespace, func() ([]*cluster.Pod, error) {
+		return r.pods.LiveList(ctx, cluster.Query{Namespace: claim.Namespace})
+	})
+	if err != nil {
+		return engine.Failed(fmt.Errorf("confirm that no pod uses the claim: %w", err))
+	}
+	if pod := holder(claim, live); pod != nil {
+		return engine.Failed(r.pods.CatchUp(ctx, cluster.KeyOf(pod), pod, true))
+	}
+	return engine.DoneOrFailed(r.claims.RemoveFinalizer(ctx, claim, finalizer))
+}
+
+// holder returns the pod, first by name, that keeps the claim, or nil.
+func holder(claim *v1.PersistentVolumeClaim, pods []*cluster.Pod) (first *cluster.Pod) {
+	for _, pod := range pods {
+		if holds(pod, claim) && (first == nil || pod.Name < first.Name) {
+			first = pod
+		}
+	}
+	return first
+}
+
+func holds(pod *cluster.Pod, claim *v1.PersistentVolumeClaim) bool {
+	// A pod that the kubelet has let go may itself be waiting for its ephemeral claim to go.
+	letGo := pod.Terminating() && ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0
+	return pod.Scheduled() && slices.ContainsFunc(pod.Volumes, func(v v1.Volume) bool {
+		if v.Ephemeral != nil {
+			return !letGo && pod.Name+"-"+v.Name == claim.Name && metav1.IsControlledBy(claim, pod)
+		}
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
+	})
+}

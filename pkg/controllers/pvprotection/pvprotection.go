@@ -1,0 +1,36 @@
+// Package pvprotection keeps a deleted volume for as long as it is bound.
+package pvprotection
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const finalizer = "kubernetes.io/pv-protection"
+
+// Config holds the controller's settings.
+type Config struct{ Workers int }
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	volumes := c.Volumes()
+	return engine.New(c, engine.Spec[*v1.PersistentVolume]{
+		Name: "pvprotection", For: volumes, Workers: cfg.Workers,
+		Reconcile: func(ctx context.Context, pv *v1.PersistentVolume) engine.Result {
+			switch {
+			case pv.DeletionTimestamp == nil:
+				_, err := volumes.AddFinalizer(ctx, pv, finalizer)
+				return engine.DoneOrFailed(cluster.IgnoreGone(err))
+			case pv.Status.Phase == v1.VolumeBound:
+				return engine.Waiting(nil, "the volume is deleted, but stays until its claim is gone")
+			default:
+				// The update carries the version, so it fails if the volume has been bound since.
+				return engine.DoneOrFailed(volumes.RemoveFinalizer(ctx, pv, finalizer))
+			}
+		},
+	})
+}
