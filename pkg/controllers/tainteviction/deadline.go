@@ -1,0 +1,70 @@
+package tainteviction
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+// longestToleration, of a century, keeps the arithmetic from overflowing.
+const longestToleration = 100 * 365 * 24 * 3600
+
+// taint is a NoExecute taint, with the time from which it counts.
+type taint struct {
+	v1.Taint
+	since time.Time
+}
+
+func noExecute(t v1.Taint) bool { return t.Effect == v1.TaintEffectNoExecute }
+
+// datedTaints returns the node's NoExecute taints. One without a timeAdded, as
+// kubectl makes them, or with one in the future counts from when it was first seen.
+func datedTaints(node *v1.Node, earlier []taint, now time.Time) (taints []taint) {
+	for _, t := range node.Spec.Taints {
+		if !noExecute(t) {
+			continue
+		}
+		since := now
+		if i := slices.IndexFunc(earlier, func(e taint) bool { return sameTaint(e.Taint, t) }); i >= 0 {
+			since = earlier[i].since
+		} else if t.TimeAdded != nil && t.TimeAdded.Time.Before(now) {
+			since = t.TimeAdded.Time
+		}
+		taints = append(taints, taint{Taint: t, since: since})
+	}
+	return taints
+}
+
+func sameTaint(a, b v1.Taint) bool {
+	return a.Key == b.Key && a.Value == b.Value && a.Effect == b.Effect && a.TimeAdded.Equal(b.TimeAdded)
+}
+
+// deadline returns when the pod must leave, if ever. For each taint, the first toleration that matches decides.
+func deadline(pod *cluster.Pod, taints []taint) (due time.Time, ever bool) {
+	arrived := pod.CreationTimestamp.Time
+	if scheduled := pod.ScheduledAt.Time(); scheduled.After(arrived) {
+		arrived = scheduled
+	}
+	for _, t := range taints {
+		var seconds int64
+		if i := slices.IndexFunc(pod.Spec.Tolerations, func(tol v1.Toleration) bool { return tol.ToleratesTaint(klog.Logger{}, &t.Taint, false) }); i >= 0 {
+			limit := pod.Spec.Tolerations[i].TolerationSeconds
+			if limit == nil {
+				continue
+			}
+			seconds = min(max(*limit, 0), longestToleration)
+		}
+		from := t.since
+		if seconds > 0 && arrived.After(from) {
+			from = arrived
+		}
+		if at := from.Add(time.Duration(seconds) * time.Second); !ever || at.Before(due) {
+			due, ever = at, true
+		}
+	}
+	return due, ever
+}

@@ -1,0 +1,51 @@
+package tainteviction
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+func TestDeadline(t *testing.T) {
+	const firstSeen, never = 2000, -1
+	added := func(key string, at int64) v1.Taint {
+		return v1.Taint{Key: key, Effect: v1.TaintEffectNoExecute, TimeAdded: new(metav1.Unix(at, 0))}
+	}
+	tolerate := func(key string, seconds *int64) v1.Toleration {
+		return v1.Toleration{Key: key, Operator: v1.TolerationOpExists, TolerationSeconds: seconds}
+	}
+	minute := []v1.Toleration{tolerate("", new(int64(60)))}
+	for name, test := range map[string]struct {
+		taints      []v1.Taint
+		tolerations []v1.Toleration
+		scheduled   cluster.Instant
+		want        int64
+	}{
+		"not tolerated":            {[]v1.Taint{added("a", 1000)}, nil, 1, 1000},
+		"tolerated for ever":       {[]v1.Taint{added("a", 1000)}, []v1.Toleration{tolerate("a", nil)}, 1, never},
+		"only NoSchedule":          {[]v1.Taint{{Key: "a", Effect: v1.TaintEffectNoSchedule}}, nil, 1, never},
+		"from the taint":           {[]v1.Taint{added("a", 1000)}, minute, 1, 1060},
+		"from a later arrival":     {[]v1.Taint{added("a", 1000)}, minute, 1500, 1560},
+		"taint without a time":     {[]v1.Taint{{Key: "a", Effect: v1.TaintEffectNoExecute}}, minute, 1, firstSeen + 60},
+		"taint from the future":    {[]v1.Taint{added("a", 9000)}, minute, 1, firstSeen + 60},
+		"earliest of two":          {[]v1.Taint{added("a", 1200), added("b", 1100)}, minute, 1, 1160},
+		"first toleration decides": {[]v1.Taint{added("a", 1000)}, []v1.Toleration{tolerate("a", nil), minute[0]}, 1, never},
+		"negative seconds":         {[]v1.Taint{added("a", 1000)}, []v1.Toleration{tolerate("a", new(int64(-5)))}, 1, 1000},
+		"huge seconds":             {[]v1.Taint{added("a", 1000)}, []v1.Toleration{tolerate("a", new(int64(math.MaxInt64)))}, 1, 1000 + longestToleration},
+	} {
+		node := &v1.Node{Spec: v1.NodeSpec{Taints: test.taints}}
+		taints := datedTaints(node, datedTaints(node, nil, time.Unix(firstSeen, 0)), time.Unix(firstSeen+30, 0))
+		got := int64(never)
+		if due, ever := deadline(&cluster.Pod{ScheduledAt: test.scheduled, Spec: &cluster.PodSpec{Tolerations: test.tolerations}}, taints); ever {
+			got = due.Unix()
+		}
+		if got != test.want {
+			t.Errorf("%s: got %d, want %d", name, got, test.want)
+		}
+	}
+}
