@@ -78,7 +78,7 @@ func (b *Backoff) Hold(ctx context.Context, c *cluster.Cluster, owner cluster.Ob
 	if left == 0 {
 		return engine.Done(), false
 	}
-	result := engine.Waiting(b.culprit, "pod %s failed before it ran (%s); replacements are held back for %v", b.culprit.Name, cause(b.culprit), b.pause)
+	result := engine.Waiting(b.culprit, "pod %s failed before it ran (%s); replacements are held back for %v", b.culprit.Name, Cause(b.culprit), b.pause)
 	if announced := engine.Memory[announcedPause](ctx); !announced.until.Equal(b.until) {
 		announced.until = b.until
 		c.Warningf(ctx, owner, "FailedPodBackOff", "%s", result.Reason)
@@ -102,7 +102,8 @@ func failedOnArrival(pod *cluster.Pod) bool {
 	return pod.Phase == v1.PodFailed
 }
 
-func cause(pod *cluster.Pod) string {
+// Cause says why the pod failed or was evicted.
+func Cause(pod *cluster.Pod) string {
 	reason, message := pod.Details.Reason, pod.Details.Message
 	if disruption := pod.Condition(v1.DisruptionTarget); reason == "" && disruption != nil {
 		reason, message = disruption.Reason, disruption.Message

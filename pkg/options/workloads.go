@@ -18,7 +18,8 @@ type AutoscalerOptions struct {
 
 // ReplicaSetOptions configure the ReplicaSet controller.
 type ReplicaSetOptions struct {
-	Workers int32 // --concurrent-replicaset-syncs
+	Workers      int32 // --concurrent-replicaset-syncs
+	BalanceZones bool  // --replicaset-balance-zones
 }
 
 func (s *CMServer) workloadsFlags(t *flagTable) {
@@ -55,6 +56,8 @@ func (s *CMServer) workloadsFlags(t *flagTable) {
 	g = t.controller(catalog.ReplicaSet)
 	define(g, &s.ReplicaSet.Workers, "concurrent-replicaset-syncs", 5,
 		"How many ReplicaSets are reconciled at once.", positive)
+	define(g, &s.ReplicaSet.BalanceZones, "replicaset-balance-zones", false,
+		"When a ReplicaSet scales down, take from the zone that has most of its pods. Health and deletion cost still come first. Not in upstream.")
 
 	g = t.controller(catalog.ReplicationController)
 	define(g, &s.ReplicationController.Workers, "concurrent-rc-syncs", 5,

@@ -21,6 +21,8 @@ type Config struct {
 	// ReplicationControllers picks that kind instead of ReplicaSets.
 	ReplicationControllers bool
 	Workers                int
+	// BalanceZones makes a scale-down take from the fullest zone first.
+	BalanceZones bool
 }
 
 // New declares the controller. The engine runs it.
@@ -38,11 +40,15 @@ type reconciler[T cluster.Whole] struct {
 	pods    cluster.Pods
 	owns    ownership.Relation[T, *cluster.Pod]
 	writer  replicas.Writer
+	zoneOf  func(*cluster.Pod) string // nil unless zones are balanced
 }
 
 func declare[T cluster.Whole](c *cluster.Cluster, cfg Config, queue string, sets cluster.Resource[T], k kind[T]) engine.Controller {
 	r := reconciler[T]{kind: k, cluster: c, sets: sets, pods: c.Pods(), writer: replicas.NewWriter(c)}
 	r.owns = ownership.New(sets.View, r.pods.View, func(set T) *metav1.LabelSelector { return k.spec(set).selector })
+	if cfg.BalanceZones {
+		r.zoneOf = zonesFrom(c.Nodes())
+	}
 	r.owns.Ignore = func(pod *cluster.Pod) bool { return !pod.Active() }
 	return engine.New(c, engine.Spec[T]{
 		Name: queue, For: sets, Watches: []engine.Watch{r.owns.Watch()}, Workers: cfg.Workers, Reconcile: r.reconcile,
@@ -64,8 +70,9 @@ func (r reconciler[T]) reconcile(ctx context.Context, set T) engine.Result {
 	if err := r.writeStatus(ctx, set, want, current, next); err != nil {
 		return engine.Failed(errors.Join(result.Err, err))
 	}
-	if i := firstUnready(active); result.Outcome == engine.OutcomeDone && i >= 0 {
-		result = engine.Waiting(active[i], "pod %s is not ready", active[i].Name)
+	if unready := slices.DeleteFunc(active, (*cluster.Pod).IsReady); result.Outcome == engine.OutcomeDone && len(unready) > 0 {
+		pod := cluster.FirstByName(unready)
+		result = engine.Waiting(pod, "pod %s is not ready", pod.Name)
 	}
 	return result.After(recheck)
 }
@@ -78,6 +85,9 @@ func (r reconciler[T]) scale(ctx context.Context, set T, want spec, active []*cl
 
 	case missing < 0:
 		replicas.SortForDeletion(active, r.crowding(set), r.cluster.Clock().Now())
+		if r.zoneOf != nil {
+			balanceZones(active, min(-missing, engine.BatchLimit), r.zoneOf)
+		}
 		_, err := engine.Each(ctx, active[:-missing], func(pod *cluster.Pod) error { return r.writer.Delete(ctx, set, pod) })
 		return engine.DoneOrFailed(err), refusalOf("FailedDelete", err)
 
@@ -125,15 +135,4 @@ func (r reconciler[T]) writeStatus(ctx context.Context, set T, want spec, curren
 		return write()
 	}
 	return engine.Coalesce(ctx, write)
-}
-
-// firstUnready returns the index of the unready pod that is first by name, or -1.
-func firstUnready(pods []*cluster.Pod) int {
-	first := -1
-	for i, pod := range pods {
-		if !pod.IsReady() && (first < 0 || pod.Name < pods[first].Name) {
-			first = i
-		}
-	}
-	return first
 }

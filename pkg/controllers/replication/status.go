@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/replicas"
 )
 
 type counts struct{ total, fullyLabeled, ready, available int32 }
@@ -34,6 +35,7 @@ func refusalOf(reason string, err error) *refusal {
 func nextStatus(current status, want spec, generation int64, active []*cluster.Pod, refused *refusal, now time.Time) (next status, recheck time.Duration) {
 	next = status{generation: generation, failure: refused}
 	templateLabels := &metav1.LabelSelector{MatchLabels: want.template.Labels}
+	available := replicas.Availability{MinReadySeconds: want.minReadySeconds, Now: now}
 	for _, pod := range active {
 		next.total++
 		if cluster.Matches(templateLabels, pod.Labels) {
@@ -42,11 +44,8 @@ func nextStatus(current status, want spec, generation int64, active []*cluster.P
 		if pod.IsReady() {
 			next.ready++
 		}
-		switch left, coming := pod.AvailableIn(want.minReadySeconds, now); {
-		case coming && left == 0:
+		if available.Of(pod) {
 			next.available++
-		case coming && (recheck == 0 || left < recheck):
-			recheck = left
 		}
 	}
 	switch {
@@ -57,7 +56,7 @@ func nextStatus(current status, want spec, generation int64, active []*cluster.P
 	default:
 		next.failure = &refusal{reason: refused.reason, message: refused.message, since: metav1.NewTime(now)}
 	}
-	return next, recheck
+	return next, available.Next
 }
 
 // urgent is true of a status that others act on: a Deployment must learn of a
