@@ -18,8 +18,12 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// ErrNotServed marks a cache that waits for the server to offer its resource.
-var ErrNotServed = errors.New("the server does not serve it")
+var (
+	// ErrNotServed marks a cache that waits for the server to offer its resource.
+	ErrNotServed = errors.New("the server does not serve it")
+	// ErrLoading marks a cache whose first list has neither failed nor ended.
+	ErrLoading = errors.New("its first list is under way")
+)
 
 // cache keeps a store in step with the server through one reflector.
 type cache struct {
@@ -91,7 +95,7 @@ func (c *cache) pending() error {
 	if c.failure != nil {
 		return fmt.Errorf("waiting for %s: %w", c.kind, c.failure)
 	}
-	return fmt.Errorf("waiting for the first list of %s", c.kind)
+	return fmt.Errorf("waiting for %s: %w", c.kind, ErrLoading)
 }
 
 func (c *cache) listedSince(t time.Time) bool {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -56,14 +55,6 @@ func (c *Cluster) need(k kind) *cache {
 		c.needs = append(c.needs, cache)
 	}
 	return cache
-}
-
-// Open watches any resource until release is called, for controllers that
-// follow discovery. The controller does not wait for it: ask Pending. Its
-// objects are typed if the resource has an accessor, and metadata otherwise.
-func (c *Cluster) Open(api API) (_ View[Object], release func()) {
-	cache := c.shared.acquire(kindFor(api))
-	return View[Object]{cluster: c, cache: cache}, sync.OnceFunc(func() { c.shared.release(cache) })
 }
 
 // Unsynced names the controller's caches that have not synced: those that are

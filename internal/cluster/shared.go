@@ -45,21 +45,25 @@ type Shared struct {
 	eventClient corev1client.EventInterface
 	pods        *podCompactor
 
-	mu      sync.Mutex
-	ctx     context.Context // of Run; nil before and after
-	caches  map[kind]*cache
-	watches sync.WaitGroup
+	mu        sync.Mutex
+	ctx       context.Context // of Run; nil before and after
+	caches    map[kind]*cache
+	followed  map[Identity][]*cache // by Follow; it outlives terms
+	unwatched map[kind]*cache
+	watches   sync.WaitGroup
 }
 
 // NewShared prepares the connections. It sends nothing.
 func NewShared(options Options) (*Shared, error) {
 	s := &Shared{
-		options:  options,
-		clock:    options.Clock,
-		codecs:   serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
-		protobuf: protobuf.NewSerializer(codecScheme(), codecScheme()),
-		pods:     newPodCompactor(),
-		caches:   map[kind]*cache{},
+		options:   options,
+		clock:     options.Clock,
+		codecs:    serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
+		protobuf:  protobuf.NewSerializer(codecScheme(), codecScheme()),
+		pods:      newPodCompactor(),
+		caches:    map[kind]*cache{},
+		followed:  map[Identity][]*cache{},
+		unwatched: map[kind]*cache{},
 	}
 	if err := s.connect(); err != nil {
 		return nil, fmt.Errorf("set up the connection to %s: %w", options.Config.Host, err)

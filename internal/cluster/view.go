@@ -87,7 +87,7 @@ func (v View[T]) Subscribe(notify func(Change[T])) (cancel func()) {
 }
 
 // Pending says why the cache has not synced, or returns nil. Until it has, an
-// absent object is unknown. Only views from Open need asking.
+// absent object is unknown. Only views from Follow need asking.
 func (v View[T]) Pending() error { return v.cache.pending() }
 
 // Synced is closed once the cache has synced.

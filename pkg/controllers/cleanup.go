@@ -1,7 +1,27 @@
 package controllers
 
-import "github.com/trimtab/controller-manager/internal/catalog"
+import (
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/pkg/controllers/garbagecollector"
+	"github.com/trimtab/controller-manager/pkg/controllers/namespace"
+	"github.com/trimtab/controller-manager/pkg/controllers/podgc"
+)
 
 func cleanup() map[catalog.Name]row {
-	return map[catalog.Name]row{}
+	return map[catalog.Name]row{
+		catalog.GarbageCollector: func(env Environment) (declare, error) {
+			if !env.Settings.GarbageCollector.Enabled {
+				return nil, nil
+			}
+			return with(garbagecollector.New, garbagecollector.Config{Workers: int(env.Settings.GarbageCollector.Workers)})
+		},
+		catalog.PodGC: func(env Environment) (declare, error) {
+			o := env.Settings.PodGC
+			return with(podgc.New, podgc.Config{TerminatedThreshold: int(o.TerminatedThreshold), FailedAge: o.FailedPodAge})
+		},
+		catalog.Namespace: func(env Environment) (declare, error) {
+			o := env.Settings.Namespace
+			return with(namespace.New, namespace.Config{Workers: int(o.Workers), SyncPeriod: o.SyncPeriod})
+		},
+	}
 }

@@ -20,7 +20,8 @@ type NamespaceOptions struct {
 
 // PodGCOptions configure the pod garbage collector.
 type PodGCOptions struct {
-	TerminatedThreshold int32 // --terminated-pod-gc-threshold
+	TerminatedThreshold int32         // --terminated-pod-gc-threshold
+	FailedPodAge        time.Duration // --failed-pod-gc-age
 }
 
 func (s *CMServer) cleanupFlags(t *flagTable) {
@@ -39,6 +40,8 @@ func (s *CMServer) cleanupFlags(t *flagTable) {
 	g = t.controller(catalog.PodGC)
 	define(g, &s.PodGC.TerminatedThreshold, "terminated-pod-gc-threshold", 12500,
 		"How many ended pods are kept before the oldest are deleted. Zero or less keeps all.")
+	define(g, &s.PodGC.FailedPodAge, "failed-pod-gc-age", 0,
+		"Delete the failed pods of ReplicaSets, StatefulSets and DaemonSets this long after they failed. Zero turns it off. Not in upstream.", notNegative)
 
 	g = t.controller(catalog.TTLAfterFinished)
 	define(g, &s.TTLAfterFinished.Workers, "concurrent-ttl-after-finished-syncs", 5,

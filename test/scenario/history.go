@@ -20,6 +20,7 @@ type History[T Object] struct {
 	changes []change[T]
 	current map[types.UID]T
 	version string
+	initial int // how many changes make up the state at the start
 	broken  bool
 }
 
@@ -39,7 +40,7 @@ func Record[T Object](s *Scenario) *History[T] {
 	for _, o := range objects {
 		h.add(change[T]{object: o})
 	}
-	h.version = version
+	h.version, h.initial = version, len(objects)
 	go func() {
 		// The server drops a watcher that falls behind; going on from the last version loses nothing.
 		for s.Context().Err() == nil {
@@ -122,7 +123,7 @@ func (h *History[T]) Always(want string, holds func([]T) bool) {
 	state := map[types.UID]T{}
 	for i, c := range h.upToNow() {
 		c.applyTo(state)
-		if objects := slices.Collect(maps.Values(state)); !holds(objects) {
+		if objects := slices.Collect(maps.Values(state)); i+1 >= h.initial && !holds(objects) {
 			h.scenario.T.Fatalf("after change %d, to %s: %v", i, c.object.GetName(), mismatch[T]{want: "always " + want, saw: objects})
 		}
 	}

@@ -1,0 +1,75 @@
+package cluster
+
+import (
+	"context"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Follow makes these the resources that the controller watches beyond its
+// accessors, and stops those of an earlier call that nobody else uses. The
+// watches outlive the term. The controller does not wait for them: ask Pending.
+// Objects are typed if the resource has an accessor, and metadata otherwise.
+func (c *Cluster) Follow(apis []API) []View[Object] {
+	views, caches := make([]View[Object], len(apis)), make([]*cache, len(apis))
+	for i, api := range apis {
+		caches[i] = c.shared.acquire(kindFor(api))
+		views[i] = View[Object]{cluster: c, cache: caches[i]}
+	}
+	c.shared.mu.Lock()
+	former := c.shared.followed[c.identity]
+	c.shared.followed[c.identity] = caches
+	c.shared.mu.Unlock()
+	for _, cache := range former {
+		c.shared.release(cache)
+	}
+	return views
+}
+
+// Unwatched is a resource with no cache. It reads metadata from the server,
+// and its writes are not waited for.
+type Unwatched struct{ view View[Object] }
+
+// Unwatched returns any resource without watching it.
+func (c *Cluster) Unwatched(api API) Unwatched {
+	k := kind{API: api, form: metadata}
+	c.shared.mu.Lock()
+	defer c.shared.mu.Unlock()
+	if c.shared.unwatched[k] == nil {
+		empty := &cache{kind: k, shared: c.shared, store: newStore()}
+		empty.store.progress.stop()
+		c.shared.unwatched[k] = empty
+	}
+	return Unwatched{View[Object]{cluster: c, cache: c.shared.unwatched[k]}}
+}
+
+// Live is View.Live.
+func (u Unwatched) Live(ctx context.Context, key Key) (_ Object, found bool, _ error) {
+	return u.view.Live(ctx, key)
+}
+
+// LiveList is View.LiveList.
+func (u Unwatched) LiveList(ctx context.Context, q Query) ([]Object, error) {
+	return u.view.LiveList(ctx, q)
+}
+
+// Delete is View.Delete.
+func (u Unwatched) Delete(ctx context.Context, o Object, opts ...DeleteOption) error {
+	return u.view.Delete(ctx, o, opts...)
+}
+
+// DeleteAll deletes all the resource's objects in a namespace. No UID can guard
+// that, so confirm with the server first that the namespace is being deleted.
+func (u Unwatched) DeleteAll(ctx context.Context, namespace string) error {
+	if passOf(ctx).Stale() {
+		return ErrStale
+	}
+	options := &metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	return u.view.request(http.MethodDelete, namespace).SetHeader("Accept", u.view.cache.kind.accept(true)).Body(options).Do(ctx).Error()
+}
+
+// Metadata is the accessor of a resource that has no typed one.
+func (c *Cluster) Metadata(api API) View[Object] {
+	return View[Object]{cluster: c, cache: c.need(kindFor(api))}
+}

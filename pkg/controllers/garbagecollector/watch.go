@@ -1,0 +1,114 @@
+package garbagecollector
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/lru"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/discovery"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+type collector struct {
+	cluster  *cluster.Cluster
+	follower *discovery.Follower
+	graph    atomic.Pointer[graph]
+	// deleted holds the items of owners that a watch showed deleted.
+	deleted *lru.Cache
+	// orphaned holds the items of owners that were deleted with their dependents to be spared.
+	orphaned *lru.Cache
+}
+
+// follow keeps a watch on every resource that can be collected.
+func (gc *collector) follow(ctx context.Context, q engine.Queue[item]) {
+	gc.follower.Run(ctx, func(resources []discovery.Resource) {
+		former := gc.graph.Load()
+		g := &graph{kinds: map[schema.GroupKind]discovery.Resource{}, watched: map[schema.GroupKind]*watched{}}
+		var apis []cluster.API
+		for _, r := range resources {
+			if _, taken := g.kinds[r.GroupKind()]; taken && !r.Supports("list") {
+				continue
+			}
+			g.kinds[r.GroupKind()] = r
+			// Events are many, and expire by themselves.
+			if isEvent := r.Kind == "Event" && (r.Group == "" || r.Group == "events.k8s.io"); r.Supports("list", "watch", "delete") && !isEvent {
+				apis = append(apis, r.API)
+			}
+		}
+		for _, view := range gc.cluster.Follow(apis) {
+			kind := schema.GroupKind{Group: view.API().Group, Kind: view.API().Kind}
+			if g.watched[kind] = former.watched[kind]; g.watched[kind] == nil || g.watched[kind].API() != view.API() {
+				g.watched[kind] = &watched{View: view, kind: kind, since: gc.cluster.Clock().Now()}
+			}
+		}
+		gc.graph.Store(g)
+		for kind, resource := range former.watched {
+			if g.watched[kind] != resource {
+				resource.stop()
+			}
+		}
+		for _, resource := range g.watched {
+			if resource.stop == nil {
+				resource.stop = engine.Changes(resource.View, func(c cluster.Change[cluster.Object]) []item { return gc.affected(resource, c) })(ctx, q)
+			}
+		}
+	})
+	for _, resource := range gc.graph.Load().watched {
+		resource.stop()
+	}
+}
+
+// affected returns who has to be looked at after a change. For nearly all changes that is nobody.
+func (gc *collector) affected(resource *watched, change cluster.Change[cluster.Object]) (items []item) {
+	g, old, object := gc.graph.Load(), change.Old, change.New
+	if old != nil && object != nil && (old.GetDeletionTimestamp() == nil) == (object.GetDeletionTimestamp() == nil) &&
+		slices.Equal(old.GetFinalizers(), object.GetFinalizers()) && sameOwners(old.GetOwnerReferences(), object.GetOwnerReferences()) {
+		return nil
+	}
+	if old != nil {
+		for _, ref := range old.GetOwnerReferences() {
+			if owner, found := g.get(g.ownerOf(old, ref)); found && owner.GetDeletionTimestamp() != nil {
+				items = append(items, owner.item())
+			}
+		}
+	}
+	if object == nil {
+		dependents := g.referringTo(old.GetUID())
+		if len(dependents) > 0 {
+			gc.deleted.Add(node{Object: old, resource: resource}.item(), nil)
+		}
+		return appendItems(items, dependents)
+	}
+
+	self := node{Object: object, resource: resource}.item()
+	switch {
+	case awaits(object, metav1.FinalizerDeleteDependents):
+		return appendItems(append(items, self), g.referringTo(object.GetUID()))
+	case awaits(object, metav1.FinalizerOrphanDependents):
+		return append(items, self)
+	}
+	for _, ref := range object.GetOwnerReferences() {
+		if owner, found := g.get(g.ownerOf(object, ref)); !found || owner.GetDeletionTimestamp() != nil {
+			return append(items, self)
+		}
+	}
+	return items
+}
+
+func sameOwners(a, b []metav1.OwnerReference) bool {
+	// Compact pods share their owners, so the common case compares two pointers.
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || equality.Semantic.DeepEqual(a, b))
+}
+
+func appendItems(items []item, nodes []node) []item {
+	for _, n := range nodes {
+		items = append(items, n.item())
+	}
+	return items
+}

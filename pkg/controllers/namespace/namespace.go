@@ -1,0 +1,132 @@
+// Package namespace empties a deleted namespace, pods first, and then lets it go.
+package namespace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const (
+	// admissionLag is how long an API server may go on admitting objects to a
+	// deleted namespace. Only a search that begins after that can be the last.
+	admissionLag = 5 * time.Second
+	firstPause   = 500 * time.Millisecond
+	longestPause = 10 * time.Second
+)
+
+// Config holds the controller's settings.
+type Config struct {
+	Workers    int
+	SyncPeriod time.Duration
+}
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	r := reconciler{cluster: c, namespaces: c.Namespaces(), pods: c.Pods()}
+	return engine.New(c, engine.Spec[*v1.Namespace]{
+		Name: "namespace", For: r.namespaces, Only: pending, Workers: cfg.Workers, Resync: cfg.SyncPeriod, Reconcile: r.reconcile,
+		Changed: func(_, _ *v1.Namespace) bool { return false }, // our own conditions are no news
+		Watches: []engine.Watch{engine.Delayed(firstPause, engine.Map(r.pods, r.pendingNamespace))},
+	})
+}
+
+type reconciler struct {
+	cluster    *cluster.Cluster
+	namespaces cluster.Resource[*v1.Namespace]
+	pods       cluster.Pods
+}
+
+// progress is what earlier passes over one namespace found.
+type progress struct {
+	began time.Time
+	pause time.Duration
+	// left are the resources that were not empty. While any is, the others are not asked again.
+	left []cluster.API
+	// undiscovered is the same for APIs that did not answer.
+	undiscovered bool
+}
+
+func pending(ns *v1.Namespace) bool {
+	return ns.DeletionTimestamp != nil && slices.Contains(ns.Spec.Finalizers, v1.FinalizerKubernetes)
+}
+
+func (r reconciler) pendingNamespace(pod *cluster.Pod) []cluster.Key {
+	if ns, found := r.namespaces.Named(pod.Namespace); found && pending(ns) {
+		return []cluster.Key{cluster.KeyOf(ns)}
+	}
+	return nil
+}
+
+func (r reconciler) reconcile(ctx context.Context, ns *v1.Namespace) engine.Result {
+	p, now := engine.Memory[progress](ctx), r.cluster.Clock().Now()
+	if p.began.IsZero() {
+		p.began = now
+	}
+	pods := r.pods.InNamespace(ns.Name)
+	running := slices.DeleteFunc(slices.Clone(pods), (*cluster.Pod).Terminating)
+	if len(pods) == 0 || len(running) > 0 {
+		// A namespace of the same name may have taken this one's place.
+		live, found, err := r.namespaces.Live(ctx, cluster.KeyOf(ns))
+		if err != nil {
+			return engine.Failed(fmt.Errorf("confirm that the namespace is being deleted: %w", err))
+		}
+		if !found || live.UID != ns.UID {
+			return engine.Failed(r.namespaces.CatchUp(ctx, cluster.KeyOf(ns), live, found))
+		}
+	}
+	if len(pods) > 0 {
+		return r.deletePods(ctx, ns, pods, running)
+	}
+
+	found, thorough := r.empty(ctx, ns.Name, p)
+	ns, err := r.report(ctx, ns, found)
+	if err != nil {
+		return engine.DoneOrFailed(cluster.IgnoreGone(err))
+	}
+	switch settled := p.began.Add(admissionLag); {
+	case !found.clean():
+		p.pause = min(max(2*p.pause, firstPause), longestPause)
+		return found.verdict().After(p.pause)
+	case !thorough || now.Before(settled):
+		return engine.Waiting(nil, "it is empty, and is searched once more for latecomers").At(settled, now)
+	}
+	_, err = r.namespaces.UpdateSubresource(ctx, ns, "finalize", func(ns *v1.Namespace) {
+		ns.Spec.Finalizers = slices.DeleteFunc(ns.Spec.Finalizers, func(f v1.FinalizerName) bool { return f == v1.FinalizerKubernetes })
+	})
+	return engine.DoneOrFailed(cluster.IgnoreGone(err))
+}
+
+// deletePods goes first, so that no pod outlives the network policies that confine it.
+func (r reconciler) deletePods(ctx context.Context, ns *v1.Namespace, pods, running []*cluster.Pod) engine.Result {
+	deleted, err := engine.Each(ctx, running, func(pod *cluster.Pod) error { return r.pods.Delete(ctx, pod) })
+	if err == nil && deleted > 0 {
+		return engine.Done() // the cache will show which are left
+	}
+	var found findings
+	found.add(r.pods.API(), asObjects(pods), err)
+	_, reportErr := r.report(ctx, ns, found)
+	if err = errors.Join(err, cluster.IgnoreGone(reportErr)); err != nil {
+		return engine.Failed(err)
+	}
+	return found.verdict()
+}
+
+func asObjects(pods []*cluster.Pod) []cluster.Object {
+	objects := make([]cluster.Object, len(pods))
+	for i, pod := range pods {
+		objects[i] = pod
+	}
+	return objects
+}
+
+func (r reconciler) report(ctx context.Context, ns *v1.Namespace, found findings) (*v1.Namespace, error) {
+	return r.namespaces.UpdateStatus(ctx, ns, func(ns *v1.Namespace) { found.setConditions(&ns.Status, r.cluster.Clock().Now()) })
+}

@@ -1,0 +1,153 @@
+// Package podgc deletes the pods that no kubelet will, and ended pods that have piled up.
+package podgc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const (
+	workers = 2
+	// sweepDelay gathers pods that end, and gives their owners time to see how.
+	sweepDelay = 5 * time.Second
+)
+
+// Config holds the controller's settings.
+type Config struct {
+	// TerminatedThreshold is how many ended pods are kept. Zero or less keeps all.
+	TerminatedThreshold int
+	// FailedAge, if positive, is how long a workload's failed pods are kept.
+	FailedAge time.Duration
+}
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	counter := func(name, help string) *prometheus.CounterVec {
+		return promauto.With(c.Metrics()).NewCounterVec(prometheus.CounterOpts{Subsystem: "pod_gc_collector", Name: name, Help: help}, []string{"namespace", "reason"})
+	}
+	r := reconciler{
+		Config: cfg, cluster: c, pods: c.Pods(), nodes: c.Nodes(),
+		attempts: counter("force_delete_pods_total", "Pods that the collector set out to delete by force."),
+		failures: counter("force_delete_pod_errors_total", "Deletions by force that failed."),
+	}
+	r.ended = r.pods.Index("ended", endedKey)
+	return engine.Group(
+		engine.New(c, engine.Spec[*cluster.Pod]{
+			Name: "pod_gc_single", For: r.pods, Workers: workers, Reconcile: r.reconcilePod,
+			Only: func(pod *cluster.Pod) bool { return abandoned(pod) || r.ages(pod) },
+		}),
+		engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
+			Name: "orphaned_pods_nodes", Workers: workers, Reconcile: r.reconcileNode,
+			Watches: []engine.Watch{engine.Changes(r.nodes, lostNode), engine.Changes(r.pods, r.onLostNode)},
+		}),
+		engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
+			Name: "pod_gc_terminated", Reconcile: r.sweep,
+			Watches: []engine.Watch{engine.Delayed(sweepDelay, engine.Changes(r.pods, r.overThreshold))},
+		}),
+	)
+}
+
+type reconciler struct {
+	Config
+	cluster            *cluster.Cluster
+	pods               cluster.Pods
+	nodes              cluster.Resource[*v1.Node]
+	ended              cluster.Index[*cluster.Pod]
+	attempts, failures *prometheus.CounterVec
+}
+
+// finished is true of a pod that only a finalizer keeps, so there is nothing left to do to it.
+func finished(pod *cluster.Pod) bool {
+	return pod.Ended() && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
+}
+
+// abandoned is true of a deleted pod that has no kubelet to end it.
+func abandoned(pod *cluster.Pod) bool { return pod.Terminating() && !pod.Scheduled() && !finished(pod) }
+
+func (r reconciler) ages(pod *cluster.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return r.FailedAge > 0 && pod.Phase == v1.PodFailed && !pod.Terminating() &&
+		owner != nil && owner.APIVersion == "apps/v1" && slices.Contains([]string{"ReplicaSet", "StatefulSet", "DaemonSet"}, owner.Kind)
+}
+
+func (r reconciler) reconcilePod(ctx context.Context, pod *cluster.Pod) engine.Result {
+	if abandoned(pod) {
+		return engine.DoneOrFailed(r.force(ctx, pod, "unscheduled", nil))
+	}
+	if due, now := failedAt(pod).Add(r.FailedAge), r.cluster.Clock().Now(); due.After(now) {
+		return engine.Done().At(due, now)
+	}
+	return engine.DoneOrFailed(r.pods.Delete(ctx, pod))
+}
+
+// failedAt is the last time that a failed pod shows.
+func failedAt(pod *cluster.Pod) time.Time {
+	last := cluster.InstantOf(&pod.CreationTimestamp)
+	for _, exit := range pod.Details.Exits {
+		last = max(last, exit.FinishedAt)
+	}
+	for _, c := range pod.Details.Conditions {
+		last = max(last, cluster.InstantOf(&c.LastTransitionTime))
+	}
+	return last.Time()
+}
+
+var allEnded = cluster.Key{Name: "ended pods"}
+
+func endedKey(pod *cluster.Pod) []cluster.Key {
+	if pod.Ended() && !pod.Terminating() {
+		return []cluster.Key{allEnded}
+	}
+	return nil
+}
+
+func (r reconciler) overThreshold(change cluster.Change[*cluster.Pod]) []cluster.Key {
+	if r.TerminatedThreshold > 0 && change.New != nil && change.New.Ended() && r.ended.Count(allEnded) > r.TerminatedThreshold {
+		return []cluster.Key{allEnded}
+	}
+	return nil
+}
+
+func (r reconciler) sweep(ctx context.Context, key cluster.Key) engine.Result {
+	pods := r.ended.Get(key)
+	rank := func(pod *cluster.Pod) int {
+		if pod.Phase == v1.PodFailed && pod.Details.Reason == "Evicted" {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(pods, func(a, b *cluster.Pod) int { return cmp.Or(cmp.Compare(rank(a), rank(b)), cluster.OlderFirst(a, b)) })
+	_, err := engine.Each(ctx, pods[:max(0, len(pods)-r.TerminatedThreshold)], func(pod *cluster.Pod) error { return r.force(ctx, pod, "terminated", nil) })
+	return engine.DoneOrFailed(err)
+}
+
+// force deletes the pod at once. It is marked failed first, for whoever holds a finalizer on it.
+func (r reconciler) force(ctx context.Context, pod *cluster.Pod, reason string, why *v1.PodCondition) (err error) {
+	r.attempts.WithLabelValues(pod.Namespace, reason).Inc()
+	if !pod.Ended() {
+		status := cluster.Fields{"phase": v1.PodFailed, "observedGeneration": pod.Generation}
+		if why != nil {
+			status["conditions"] = []v1.PodCondition{*why}
+		}
+		pod, err = r.pods.Patch(ctx, pod, cluster.Patch{Subresource: "status", Strategic: true, IfUnchanged: true, Body: cluster.Fields{"status": status}})
+	}
+	if err == nil {
+		err = r.pods.Delete(ctx, pod, cluster.Immediately)
+	}
+	if err = cluster.IgnoreGone(err); err != nil {
+		r.failures.WithLabelValues(pod.Namespace, reason).Inc()
+		return fmt.Errorf("delete pod %s by force: %w", cluster.KeyOf(pod), err)
+	}
+	return nil
+}
