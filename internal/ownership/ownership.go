@@ -25,8 +25,8 @@ type Relation[O, D cluster.Object] struct {
 	Belongs func(O, D) bool
 	// Ignore, if set, picks dependents that are neither adopted nor released.
 	Ignore func(D) bool
-	// ReleaseFinalizer, if set, is taken off a dependent as it is released.
-	ReleaseFinalizer string
+	// Finalizer, if set, is put on a dependent as it is adopted, and taken off as it is released.
+	Finalizer string
 }
 
 // New relates owners to the dependents that their selectors match.
@@ -97,7 +97,11 @@ func (r Relation[O, D]) adopt(ctx context.Context, owner O, orphans []D) (adopte
 	}
 	results := make(chan D, len(orphans))
 	done, err := engine.Each(ctx, orphans, func(orphan D) error {
-		d, err := r.dependents.SetOwners(ctx, orphan, append(ownersBut(orphan, owner), cluster.ControllerRef(owner)))
+		meta := cluster.Fields{"ownerReferences": append(ownersBut(orphan, owner), cluster.ControllerRef(owner))}
+		if r.Finalizer != "" && !slices.Contains(orphan.GetFinalizers(), r.Finalizer) {
+			meta["finalizers"] = append(slices.Clone(orphan.GetFinalizers()), r.Finalizer)
+		}
+		d, err := r.dependents.Patch(ctx, orphan, cluster.Patch{Body: cluster.Fields{"metadata": meta}, IfUnchanged: true})
 		if err != nil {
 			return cluster.IgnoreGone(fmt.Errorf("adopt %s: %w", orphan.GetName(), err))
 		}
@@ -116,8 +120,8 @@ func (r Relation[O, D]) adopt(ctx context.Context, owner O, orphans []D) (adopte
 
 func (r Relation[O, D]) release(ctx context.Context, owner O, stray D) error {
 	meta := cluster.Fields{"ownerReferences": ownersBut(stray, owner)}
-	if slices.Contains(stray.GetFinalizers(), r.ReleaseFinalizer) {
-		meta["finalizers"] = slices.DeleteFunc(slices.Clone(stray.GetFinalizers()), func(f string) bool { return f == r.ReleaseFinalizer })
+	if slices.Contains(stray.GetFinalizers(), r.Finalizer) {
+		meta["finalizers"] = slices.DeleteFunc(slices.Clone(stray.GetFinalizers()), func(f string) bool { return f == r.Finalizer })
 	}
 	if _, err := r.dependents.Patch(ctx, stray, cluster.Patch{Body: cluster.Fields{"metadata": meta}, IfUnchanged: true}); cluster.IgnoreGone(err) != nil {
 		return fmt.Errorf("release %s: %w", stray.GetName(), err)
