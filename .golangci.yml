@@ -35,7 +35,7 @@ linters:
             - pkg: github.com/trimtab/controller-manager/test
               desc: only tests use the harness
             - pkg: sigs.k8s.io/controller-runtime
-              desc: only tests use its client
+              desc: only tests and the sandbox use its client
         # A controller gets a Config and a Cluster. What two share is a package under internal/.
         controllers:
           files: ["**/pkg/controllers/*/*.go", "!$test"]

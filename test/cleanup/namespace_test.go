@@ -27,14 +27,18 @@ func TestNamespaceIsEmptiedPodsFirstAndSaysWhatRemains(t *testing.T) {
 	s := scenario.New(t)
 	define(s, "Widget")
 	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
-	pod, held := fixture.Pod("slow", fixture.Lingering()), note("held", hold)
+	pod, held := fixture.Pod("slow", fixture.Lingering(), func(t *v1.PodTemplateSpec) { t.Spec.TerminationGracePeriodSeconds = new(int64(1)) }), note("held", hold)
 	policy, widget := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "deny"}}, custom(s, "Widget", "widget")
 	service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: v1.ServiceSpec{Ports: []v1.ServicePort{{Port: 80}}}}
 	s.Create(pod, held, policy, widget, service, fixture.Deployment("web", 3))
 	s.Await(scenario.ReadyPods(4))
 
 	s.Delete(namespace)
-	s.Await(scenario.Terminating(pod), says(namespace, v1.NamespaceContentRemaining, "SomeResourcesRemain", "pods. has 1 resource instances"))
+	podsRemain := says(namespace, v1.NamespaceContentRemaining, "SomeResourcesRemain", "pods. has 1 resource instances")
+	if scenario.UnderTest() == scenario.Upstream { // it calls a pod that outstays its grace period a failure
+		podsRemain = says(namespace, v1.NamespaceDeletionContentFailure, "ContentDeletionFailed", "Resource=pods")
+	}
+	s.Await(scenario.Terminating(pod), podsRemain)
 	s.Require(scenario.Alive(policy))
 
 	s.Annotate(pod, simulator.LingerAnnotation, "false")

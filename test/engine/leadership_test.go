@@ -160,9 +160,12 @@ func TestChangesMissedDuringAnOutageAreFoundByListing(t *testing.T) {
 	s.Await(observed(set, 2))
 	lost := scenario.List[*v1.Pod](s)[0]
 
-	expired := s.Proxy.Inject(proxy.On("watch", "pods"), proxy.Always, proxy.Refuse(http.StatusGone))
-	s.Proxy.Cut()
+	resumed := func(r proxy.Request) bool { return proxy.On("watch", "pods")(r) && !r.Query.Has("sendInitialEvents") }
+	release := s.Proxy.HoldWatch("pods")
+	expired := s.Proxy.Inject(resumed, proxy.Always, proxy.Refuse(http.StatusGone))
 	s.Delete(lost)
+	s.Proxy.Cut()
+	release()
 	s.Await(scenario.Gone(lost), scenario.Count[*v1.Pod](2))
 	expired.Lift()
 	scale(s, set, 3)

@@ -30,9 +30,11 @@ const (
 	Upstream Implementation = "upstream"
 )
 
+const managerVariable = "SCENARIO_MANAGER"
+
 // UnderTest returns the implementation that scenarios run against: Upstream under `make parity`.
 func UnderTest() Implementation {
-	if os.Getenv("SCENARIO_MANAGER") == string(Upstream) {
+	if strings.HasPrefix(os.Getenv(managerVariable), string(Upstream)) {
 		return Upstream
 	}
 	return Trimtab

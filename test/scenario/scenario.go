@@ -5,6 +5,7 @@ package scenario
 
 import (
 	"context"
+	"os"
 	"os/exec"
 	"reflect"
 	"strings"
@@ -69,7 +70,7 @@ func Isolated(t *testing.T, options Options) *Scenario {
 // upstream does not have. `make parity` skips it, giving the reason. Call it first.
 func OnlyTrimtab(t *testing.T, reason string) {
 	t.Helper()
-	if UnderTest() == Upstream {
+	if os.Getenv(managerVariable) == string(Upstream) { // and not "upstream-all"
 		t.Skip("only for Trimtab: " + reason)
 	}
 }

@@ -58,7 +58,13 @@ func TestDaemonSetFollowsNodesLabelsAndTaints(t *testing.T) {
 		scenario.Edit(s, c, func(n *v1.Node) { n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: "gpu", Effect: effect}) })
 	}
 	taint(v1.TaintEffectNoSchedule)
-	s.Await(daemons(1, 1, 1))
+	s.Await(func(s *scenario.Scenario) error {
+		if scenario.UnderTest() == scenario.Upstream { // it recounts only when the set or a pod changes
+			editDaemons(s, func(spec *appsv1.DaemonSetSpec) { *spec.RevisionHistoryLimit++ })
+			kubectl(s, "rollout", "status", "daemonset/agent")
+		}
+		return daemons(1, 1, 1)(s)
+	})
 	s.Require(onNodes(a, c))
 	taint(v1.TaintEffectNoExecute)
 	s.Await(onNodes(a), daemons(1, 1, 0))
