@@ -72,7 +72,9 @@ func (k kind) shrink(o Object, pods *podCompactor) Object {
 	o.SetManagedFields(nil)
 	switch o := o.(type) {
 	case *v1.Pod:
-		return pods.compact(o)
+		if k.form == trimmed {
+			return pods.compact(o)
+		}
 	case *v1.Node:
 		o.Status.Images = nil
 	case *metav1.PartialObjectMetadata:

@@ -36,6 +36,12 @@ func (p Pods) LiveByClaim(ctx context.Context, claim Key) ([]*Pod, error) {
 	return slices.DeleteFunc(pods, func(pod *Pod) bool { return !slices.Contains(pod.ClaimKeys(), claim) }), err
 }
 
+// LiveWhole reads a namespace's pods from the server with all their fields. It is for rare questions only.
+func (p Pods) LiveWhole(ctx context.Context, namespace string) ([]*v1.Pod, error) {
+	pods, _, err := p.cluster.shared.list(ctx, kind{API: p.API(), form: whole}, Query{Namespace: namespace})
+	return typed[*v1.Pod](pods), err
+}
+
 // Create makes a pod that is as good as any other with its generateName. See Resource.Create.
 func (p Pods) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) { return p.create(ctx, pod, "") }
 

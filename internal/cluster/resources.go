@@ -3,13 +3,18 @@ package cluster
 import (
 	"reflect"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	batchv1 "k8s.io/api/batch/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -45,6 +50,12 @@ var typedKinds = []kind{
 	clusterWide(storagev1.SchemeGroupVersion, "CSIDriver", "csidrivers", whole),
 	clusterWide(storagev1.SchemeGroupVersion, "CSINode", "csinodes", whole),
 	clusterWide(storagev1.SchemeGroupVersion, "VolumeAttributesClass", "volumeattributesclasses", whole),
+	clusterWide(certificatesv1.SchemeGroupVersion, "CertificateSigningRequest", "certificatesigningrequests", whole),
+	clusterWide(rbacv1.SchemeGroupVersion, "ClusterRole", "clusterroles", whole),
+	clusterWide(networkingv1.SchemeGroupVersion, "ServiceCIDR", "servicecidrs", whole),
+	namespaced(resourcev1.SchemeGroupVersion, "ResourceClaim", "resourceclaims", whole),
+	namespaced(resourcev1.SchemeGroupVersion, "ResourceClaimTemplate", "resourceclaimtemplates", whole),
+	clusterWide(admissionregistrationv1.SchemeGroupVersion, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", whole),
 }
 
 func namespaced(gv schema.GroupVersion, kindName, resource string, form form) kind {
@@ -194,10 +205,48 @@ func (c *Cluster) VolumeAttributesClasses() Resource[*storagev1.VolumeAttributes
 	return resourceOf[*storagev1.VolumeAttributesClass](c)
 }
 
+// SigningRequests returns all CertificateSigningRequests.
+func (c *Cluster) SigningRequests() Resource[*certificatesv1.CertificateSigningRequest] {
+	return resourceOf[*certificatesv1.CertificateSigningRequest](c)
+}
+
+// ClusterRoles returns all ClusterRoles.
+func (c *Cluster) ClusterRoles() Resource[*rbacv1.ClusterRole] {
+	return resourceOf[*rbacv1.ClusterRole](c)
+}
+
+// ServiceCIDRs returns all ServiceCIDRs.
+func (c *Cluster) ServiceCIDRs() Resource[*networkingv1.ServiceCIDR] {
+	return resourceOf[*networkingv1.ServiceCIDR](c)
+}
+
+// ResourceClaims returns all ResourceClaims.
+func (c *Cluster) ResourceClaims() Resource[*resourcev1.ResourceClaim] {
+	return resourceOf[*resourcev1.ResourceClaim](c)
+}
+
+// ResourceClaimTemplates returns all ResourceClaimTemplates.
+func (c *Cluster) ResourceClaimTemplates() Resource[*resourcev1.ResourceClaimTemplate] {
+	return resourceOf[*resourcev1.ResourceClaimTemplate](c)
+}
+
+// AdmissionPolicies returns all ValidatingAdmissionPolicies.
+func (c *Cluster) AdmissionPolicies() Resource[*admissionregistrationv1.ValidatingAdmissionPolicy] {
+	return resourceOf[*admissionregistrationv1.ValidatingAdmissionPolicy](c)
+}
+
 // ConfigMapsNamed returns, whole, the ConfigMaps of one name in one namespace,
 // or in all for the empty namespace. Write only ConfigMaps of that name through it.
 func (c *Cluster) ConfigMapsNamed(namespace, name string) Resource[*v1.ConfigMap] {
-	k := namespaced(v1.SchemeGroupVersion, "ConfigMap", "configmaps", whole)
-	k.namespace, k.fields = namespace, fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
-	return Resource[*v1.ConfigMap]{View[*v1.ConfigMap]{cluster: c, cache: c.need(k)}}
+	return selected[*v1.ConfigMap](c, namespaced(v1.SchemeGroupVersion, "ConfigMap", "configmaps", whole), namespace, metav1.ObjectNameField, name)
+}
+
+// SecretsOfType is the same for the Secrets of one type.
+func (c *Cluster) SecretsOfType(namespace string, secretType v1.SecretType) Resource[*v1.Secret] {
+	return selected[*v1.Secret](c, namespaced(v1.SchemeGroupVersion, "Secret", "secrets", whole), namespace, "type", string(secretType))
+}
+
+func selected[T Whole](c *Cluster, k kind, namespace, field, value string) Resource[T] {
+	k.namespace, k.fields = namespace, fields.OneTermEqualSelector(field, value).String()
+	return Resource[T]{View[T]{cluster: c, cache: c.need(k)}}
 }
