@@ -89,6 +89,9 @@ func (i Implementation) Program() (string, error) {
 	return found.Path("kube-controller-manager")
 }
 
+// InPlane stands, in a manager's flag, for a file of a control plane that has yet to start.
+func InPlane(file string) string { return "{plane}/" + file }
+
 func (w *world) startManager(implementation Implementation, flags []string) (*Manager, error) {
 	program, err := implementation.Program()
 	if err != nil {
@@ -119,7 +122,11 @@ func (w *world) startManager(implementation Implementation, flags []string) (*Ma
 	if implementation == Upstream {
 		base = append(base, "--kube-api-qps=500", "--kube-api-burst=500")
 	}
-	if m.Process, err = sandbox.StartProcess(name+".log", program, slices.Concat(base, w.options.Flags, flags)...); err != nil {
+	flags = slices.Concat(base, w.options.Flags, flags)
+	for i := range flags {
+		flags[i] = strings.Replace(flags[i], InPlane(""), w.Plane.File("")+"/", 1)
+	}
+	if m.Process, err = sandbox.StartProcess(name+".log", program, flags...); err != nil {
 		return nil, err
 	}
 	w.Manager, w.managers = m, append(w.managers, m)

@@ -1,0 +1,56 @@
+// Package csrcleaner deletes certificate signing requests that have served their purpose.
+package csrcleaner
+
+import (
+	"context"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/csr"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const (
+	answeredFor   = time.Hour
+	unansweredFor = 24 * time.Hour
+)
+
+// Config holds the controller's settings. There are none.
+type Config struct{}
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, _ Config) engine.Controller {
+	requests := c.SigningRequests()
+	return engine.New(c, engine.Spec[*csr.Request]{
+		Name: "certificate_cleaner", For: requests, Only: func(request *csr.Request) bool { return request.DeletionTimestamp == nil },
+		Reconcile: func(ctx context.Context, request *csr.Request) engine.Result {
+			if due, now := keepUntil(request), c.Clock().Now(); due.After(now) {
+				return engine.Done().At(due, now)
+			}
+			return engine.DoneOrFailed(requests.Delete(ctx, request, cluster.IfUnchanged))
+		},
+	})
+}
+
+func keepUntil(request *csr.Request) time.Time {
+	for _, refusal := range []certificatesv1.RequestConditionType{certificatesv1.CertificateDenied, certificatesv1.CertificateFailed} {
+		if c := csr.Condition(request, refusal); c != nil {
+			return c.LastUpdateTime.Add(answeredFor)
+		}
+	}
+	approved := csr.Condition(request, certificatesv1.CertificateApproved)
+	if approved == nil {
+		return request.CreationTimestamp.Add(unansweredFor)
+	}
+	if len(request.Status.Certificate) == 0 {
+		return approved.LastUpdateTime.Add(unansweredFor)
+	}
+	due := approved.LastUpdateTime.Add(answeredFor)
+	if issued, err := cert.ParseCertsPEM(request.Status.Certificate); err == nil && issued[0].NotAfter.Before(due) {
+		return issued[0].NotAfter
+	}
+	return due
+}

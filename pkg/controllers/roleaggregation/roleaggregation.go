@@ -1,0 +1,70 @@
+// Package roleaggregation gives an aggregating ClusterRole the rules of the roles that it selects.
+package roleaggregation
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const workers = 5
+
+// Config holds the controller's settings. There are none.
+type Config struct{}
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, _ Config) engine.Controller {
+	roles := c.ClusterRoles()
+	aggregating := roles.Index("aggregating", func(role *rbacv1.ClusterRole) []cluster.Key {
+		if aggregates(role) {
+			return []cluster.Key{{}}
+		}
+		return nil
+	})
+	selecting := func(role *rbacv1.ClusterRole) []cluster.Key {
+		return cluster.Keys(slices.DeleteFunc(aggregating.Get(cluster.Key{}), func(parent *rbacv1.ClusterRole) bool {
+			return !slices.ContainsFunc(parent.AggregationRule.ClusterRoleSelectors, func(s metav1.LabelSelector) bool { return cluster.Matches(&s, role.Labels) })
+		}))
+	}
+	return engine.New(c, engine.Spec[*rbacv1.ClusterRole]{
+		Name: "ClusterRoleAggregator", For: roles, Only: aggregates, Workers: workers, Watches: []engine.Watch{engine.Map(roles, selecting)},
+		Reconcile: func(ctx context.Context, role *rbacv1.ClusterRole) engine.Result {
+			rules := gather(roles, role, map[string]bool{role.Name: true}, nil)
+			_, err := roles.Update(ctx, role, func(role *rbacv1.ClusterRole) { role.Rules = rules })
+			return engine.DoneOrFailed(cluster.IgnoreGone(err))
+		},
+	})
+}
+
+func aggregates(role *rbacv1.ClusterRole) bool { return role.AggregationRule != nil }
+
+// gather goes through aggregating roles to their sources, and not by the rules
+// that they hold now: two that select each other would keep a revoked rule for ever.
+func gather(roles cluster.Resource[*rbacv1.ClusterRole], role *rbacv1.ClusterRole, visited map[string]bool, rules []rbacv1.PolicyRule) []rbacv1.PolicyRule {
+	if !aggregates(role) {
+		for _, rule := range role.Rules {
+			if !slices.ContainsFunc(rules, func(have rbacv1.PolicyRule) bool { return equality.Semantic.DeepEqual(have, rule) }) {
+				rules = append(rules, rule)
+			}
+		}
+		return rules
+	}
+	for _, selector := range role.AggregationRule.ClusterRoleSelectors {
+		sources := roles.Selected("", &selector)
+		slices.SortFunc(sources, func(a, b *rbacv1.ClusterRole) int { return cmp.Compare(a.Name, b.Name) })
+		for _, source := range sources {
+			if !visited[source.Name] {
+				visited[source.Name] = true
+				rules = gather(roles, source, visited, rules)
+			}
+		}
+	}
+	return rules
+}
