@@ -1,0 +1,133 @@
+package job
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/jobstate"
+)
+
+func TestIndexSets(t *testing.T) {
+	for _, test := range []struct {
+		text, want string
+		gaps       []int
+	}{
+		{"", "", []int{0, 1, 2, 3, 4, 5}},
+		{"0-1,3,4,5", "0,1,3-5", []int{2}},
+		{"4-2000000000,1", "1,4,5", []int{0, 2, 3}},
+		{"x,-1,3-2,9,2", "2", []int{0, 1, 3, 4, 5}},
+	} {
+		set := parseIndexes(test.text, 6)
+		if gaps := slices.Collect(set.gaps(6)); set.String() != test.want || !slices.Equal(gaps, test.gaps) || set.count() != 6-len(gaps) || slices.ContainsFunc(gaps, set.has) {
+			t.Errorf("%q: got %q with the gaps %v", test.text, set, gaps)
+		}
+	}
+}
+
+// Turns are cut short at any write, and a pod without the finalizer may vanish at once.
+func TestCountsAreExactWhateverIsInterrupted(t *testing.T) {
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		job := &batchv1.Job{Spec: batchv1.JobSpec{Completions: new(1 + random.Int32N(12)), Parallelism: new(1 + random.Int32N(5))}}
+		if seed%3 > 0 {
+			job.Spec.CompletionMode = new(batchv1.IndexedCompletion)
+		}
+		if seed%3 == 2 {
+			job.Spec.BackoffLimitPerIndex = new(int32(2))
+		}
+		var pods []*cluster.Pod
+		var made int
+		outcomes, failuresOf := map[v1.PodPhase]int32{}, map[int]int{}
+		lands := func() bool { return random.IntN(4) > 0 }
+		for turn := 0; !jobstate.Finished(job); turn++ {
+			if turn > 2000 {
+				t.Fatalf("seed %d: stuck at %+v", seed, job.Status)
+			}
+			p := decide(job, pods, time.Time{}, time.Unix(int64(turn), 0))
+			if len(p.surplus)+len(p.stop) > 0 || len(p.active)+len(p.create) > int(*job.Spec.Parallelism) {
+				t.Fatalf("seed %d: too many pods", seed)
+			}
+			for _, a := range p.create {
+				if lands() {
+					pod := cluster.CompactPod(newPod(job, a))
+					made++
+					pod.UID, pods = types.UID(fmt.Sprint(made)), append(pods, pod)
+				}
+			}
+			if lands() {
+				job.Status = *p.status
+				for _, pod := range p.release {
+					if lands() {
+						pod.Finalizers = nil
+					}
+				}
+			}
+			for _, pod := range pods {
+				if !pod.Ended() && random.IntN(3) == 0 {
+					pod.Phase = []v1.PodPhase{v1.PodSucceeded, v1.PodFailed}[random.IntN(2)]
+					if outcomes[pod.Phase]++; pod.Phase == v1.PodFailed {
+						failuresOf[indexOf(job, pod)]++
+					}
+				}
+			}
+			pods = slices.DeleteFunc(pods, func(pod *cluster.Pod) bool { return !tracked(pod) && lands() })
+		}
+		var exhausted int32
+		for index, n := range failuresOf {
+			if job.Spec.BackoffLimitPerIndex != nil && n >= 3 {
+				if exhausted++; n > 3 || !parseIndexes(*job.Status.FailedIndexes, 100).has(index) {
+					t.Fatalf("seed %d: index %d failed %d times; failed indexes are %s", seed, index, n, *job.Status.FailedIndexes)
+				}
+			}
+		}
+		if s := job.Status; s.Succeeded != outcomes[v1.PodSucceeded] || s.Failed != outcomes[v1.PodFailed] || s.Succeeded+exhausted != *job.Spec.Completions || slices.ContainsFunc(pods, tracked) {
+			t.Fatalf("seed %d: the status is %+v after %v", seed, s, outcomes)
+		}
+	}
+}
+
+func ended(uid int, phase v1.PodPhase, at int64) *cluster.Pod {
+	return &cluster.Pod{
+		ObjectMeta: metav1.ObjectMeta{UID: types.UID(fmt.Sprint(uid)), Finalizers: []string{finalizer}},
+		Phase:      phase, Details: &cluster.PodDetails{Exits: []cluster.Exit{{FinishedAt: cluster.Instant(at)}}},
+	}
+}
+
+func TestPodsBeyondTheUncountedLimitWaitButAreNotRunAgain(t *testing.T) {
+	var pods []*cluster.Pod
+	for i := range 700 {
+		pods = append(pods, ended(i, v1.PodSucceeded, 1))
+	}
+	p := decide(&batchv1.Job{Spec: batchv1.JobSpec{Completions: new(int32(701)), Parallelism: new(int32(700))}}, pods, time.Time{}, time.Unix(2, 0))
+	if recorded := len(p.status.UncountedTerminatedPods.Succeeded); recorded != 500 || len(p.release) != 500 || len(p.create) != 1 {
+		t.Errorf("recorded %d, released %d, made %d", recorded, len(p.release), len(p.create))
+	}
+}
+
+func TestBackoffDoublesOutlivesItsPodsAndEndsWithASuccess(t *testing.T) {
+	var s streak
+	first := ended(1, v1.PodFailed, 100)
+	for i, step := range []struct {
+		pods []*cluster.Pod
+		want int64
+	}{
+		{[]*cluster.Pod{first}, 110},
+		{[]*cluster.Pod{first, ended(2, v1.PodFailed, 200)}, 220},
+		{nil, 220},
+		{[]*cluster.Pod{ended(3, v1.PodFailed, 9000)}, 1040}, // from a clock that runs ahead
+		{[]*cluster.Pod{ended(4, v1.PodSucceeded, 1000)}, time.Time{}.Unix()},
+	} {
+		if got := s.observe(&batchv1.Job{}, step.pods, time.Unix(1000, 0)).Unix(); got != step.want {
+			t.Errorf("step %d: got %d, want %d", i, got, step.want)
+		}
+	}
+}
