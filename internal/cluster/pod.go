@@ -20,6 +20,8 @@ type Pod struct {
 	Hostname string
 	// Volumes are those that may need a claim or an attachment.
 	Volumes []v1.Volume
+	// SELinux is nil unless the pod says something of those volumes' labels.
+	SELinux *PodSELinux
 
 	Phase v1.PodPhase
 	IPs   []string

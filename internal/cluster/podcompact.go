@@ -50,7 +50,6 @@ func (c *podCompactor) compact(in *v1.Pod) *Pod {
 			Labels: meta.labels, Annotations: meta.annotations, OwnerReferences: meta.owners, Finalizers: meta.finalizers,
 		},
 		sharedMeta: meta,
-		Spec:       c.sharedSpec(&in.Spec),
 		NodeName:   types.NodeName(in.Spec.NodeName),
 		Hostname:   in.Spec.Hostname,
 		Phase:      in.Status.Phase,
@@ -61,6 +60,8 @@ func (c *podCompactor) compact(in *v1.Pod) *Pod {
 			pod.Volumes = append(pod.Volumes, volume)
 		}
 	}
+	pod.SELinux = seLinuxOf(&in.Spec, pod.Volumes)
+	pod.Spec = c.sharedSpec(&in.Spec) // last, since it strips the containers
 	for _, ip := range in.Status.PodIPs {
 		pod.IPs = append(pod.IPs, ip.IP)
 	}
