@@ -15,6 +15,9 @@ import (
 // PluginName starts the ID of every CSI volume.
 const PluginName = "kubernetes.io/csi"
 
+// PreResizeCapacity is the annotation of a grown volume whose file system is still of the size that it gives.
+const PreResizeCapacity = "volume.alpha.kubernetes.io/pre-resize-capacity"
+
 // ID returns the volume's name in a node's status.
 func ID(source *v1.CSIPersistentVolumeSource) volume.ID {
 	return volume.ID(PluginName + "/" + source.Driver + "^" + source.VolumeHandle)

@@ -11,6 +11,7 @@ import (
 	yamlv3 "go.yaml.in/yaml/v3"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
@@ -75,7 +76,7 @@ func asJSON(text []byte) ([]byte, error) {
 		}
 		switch {
 		case err != nil:
-			return nil, err
+			return nil, fmt.Errorf("%w; if it looks right, check for tabs, non-breaking spaces, Markdown fences and, in JSON, comments", err)
 		case content == nil:
 		case only != nil:
 			return nil, fmt.Errorf("line %d starts a second document; keep only the Pod", document.Line)
@@ -97,6 +98,8 @@ func asJSON(text []byte) ([]byte, error) {
 func validate(pod *v1.Pod) error {
 	spec := &pod.Spec
 	switch {
+	case pod.Namespace != "" && len(validation.IsDNS1123Label(pod.Namespace)) > 0:
+		return fmt.Errorf("metadata.namespace is %q; write a namespace's name, in lower-case letters, digits and dashes", pod.Namespace)
 	case len(spec.Containers) == 0:
 		return errors.New("spec.containers is empty; add the container that scrubs")
 	case len(spec.Volumes) == 0:

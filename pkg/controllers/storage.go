@@ -3,9 +3,13 @@ package controllers
 import (
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/pkg/controllers/attachdetach"
+	"github.com/trimtab/controller-manager/pkg/controllers/ephemeralvolume"
 	"github.com/trimtab/controller-manager/pkg/controllers/pvcprotection"
 	"github.com/trimtab/controller-manager/pkg/controllers/pvprotection"
+	"github.com/trimtab/controller-manager/pkg/controllers/selinuxwarning"
+	"github.com/trimtab/controller-manager/pkg/controllers/vacprotection"
 	"github.com/trimtab/controller-manager/pkg/controllers/volumebinder"
+	"github.com/trimtab/controller-manager/pkg/controllers/volumeexpander"
 	"github.com/trimtab/controller-manager/pkg/volume"
 )
 
@@ -37,6 +41,18 @@ func storage() map[catalog.Name]row {
 				config.ForceDetachAfter = settings.ForceDetachTimeout
 			}
 			return with(attachdetach.New, config)
+		},
+		catalog.VolumeExpander: func(env Environment) (declare, error) {
+			return with(volumeexpander.New, volumeexpander.Config{Workers: storageWorkers, Plugins: env.Volumes.Attachable})
+		},
+		catalog.EphemeralVolume: func(env Environment) (declare, error) {
+			return with(ephemeralvolume.New, ephemeralvolume.Config{Workers: int(env.Settings.EphemeralVolume.Workers)})
+		},
+		catalog.SELinuxWarning: func(env Environment) (declare, error) {
+			return with(selinuxwarning.New, selinuxwarning.Config{Plugins: env.Volumes.Attachable})
+		},
+		catalog.AttributesClassProtection: func(Environment) (declare, error) {
+			return with(vacprotection.New, vacprotection.Config{Workers: 1})
 		},
 		catalog.ClaimProtection: func(Environment) (declare, error) {
 			return with(pvcprotection.New, pvcprotection.Config{Workers: storageWorkers})

@@ -174,16 +174,21 @@ func TestAttachmentsAreRebuiltAfterARestart(t *testing.T) {
 	// Somebody else's: it has another name.
 	foreign := attachment(kept, b)
 	foreign.Name = "backup-tool"
-	s.Create(foreign, fixture.Pod("stuck-again", fixture.Mounts(stuckClaim), fixture.OnNode(c.Name)))
+	again := fixture.Pod("stuck-again", fixture.Mounts(stuckClaim), fixture.OnNode(c.Name))
+	s.Create(foreign, again)
 	s.StartManager()
 
-	s.Await(scenario.Terminating(orphanAttachment))
-	roundTrip(s, "spare")
-	s.Require(scenario.Alive(keptAttachment), scenario.Alive(foreign), lists(a, csiID(kept)), lists(b), lists(c))
+	s.Await(scenario.Event(again, "FailedAttachVolume", "being deleted"))
+	s.Require(lists(c))
 	letGo(s, stuckAttachment)
 	s.Await(scenario.Gone(stuckAttachment))
 	grant(s, attachment(stuck, c))
 	s.Await(lists(c, csiID(stuck)))
+
+	roundTrip(s, "spare")
+	s.Annotate(b, "status", "posted") // upstream takes the volume for mounted until it hears from the node
+	s.Await(scenario.Terminating(orphanAttachment))
+	s.Require(scenario.Alive(keptAttachment), scenario.Alive(foreign), lists(a, csiID(kept)), lists(b))
 }
 
 func TestOnlyAnUnhealthyNodeLosesAVolumeThatItUses(t *testing.T) {

@@ -26,7 +26,8 @@ type (
 
 // storageFlags leave out the node controllers, so a node is as healthy as a scenario says.
 var storageFlags = []string{
-	"--controllers=persistentvolume-binder,attachdetach,pv-protection,pvc-protection",
+	"--controllers=persistentvolume-binder,attachdetach,pv-protection,pvc-protection,persistentvolume-expander," +
+		"ephemeral-volume,volumeattributesclass-protection-controller,selinux-warning-controller",
 	"--enable-hostpath-provisioner", "--attach-detach-reconcile-sync-period=1s",
 }
 
@@ -91,7 +92,12 @@ func provisioned(s *scenario.Scenario, c *claim) *volume {
 	s.T.Helper()
 	s.Await(claimIn(c, v1.ClaimBound))
 	pv := scenario.Get(s, &volume{ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + string(c.UID)}})
-	s.T.Cleanup(func() { os.RemoveAll(pv.Spec.HostPath.Path) })
+	s.T.Cleanup(func() {
+		s.Must(os.RemoveAll(pv.Spec.HostPath.Path))
+		if scenario.UnderTest() == scenario.Upstream {
+			_ = os.Remove(filepath.Dir(pv.Spec.HostPath.Path)) // it works for the last scenario to end
+		}
+	})
 	return pv
 }
 

@@ -102,8 +102,8 @@ func (r *controller) probe(ctx context.Context, _ engine.Queue[key]) {
 
 func (r *controller) keysOfNodeChange(change cluster.Change[*v1.Node]) (keys []key) {
 	old, node := change.Old, change.New
+	r.departed.follow(old, node)
 	if node == nil {
-		r.departed.remember(old)
 		r.records.forget(old.Name)
 	}
 	if old != nil && node != nil && managed(old) == managed(node) && healthy(old) == healthy(node) && outOfService(old) == outOfService(node) {

@@ -133,6 +133,7 @@ func (m viaCSI) attach(ctx context.Context, p *placement, t *timers) engine.Resu
 	}
 	switch {
 	case a.DeletionTimestamp != nil:
+		m.warnUsers(ctx, p, fmt.Sprintf("VolumeAttachment %s is being deleted, and is made again once the driver has detached", a.Name))
 		return engine.Waiting(a, "driver %s has to finish detaching from node %s before it can attach again", m.driver, p.name)
 	case a.Status.AttachError != nil:
 		if m.warnUsers(ctx, p, a.Status.AttachError.Message) {

@@ -3,7 +3,6 @@ package attachdetach
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
 	"sync"
 
@@ -144,40 +143,5 @@ func recordPatch(node *v1.Node, id volume.ID, to record, devicePath string) clus
 	return cluster.Fields{
 		"metadata": cluster.Fields{"annotations": cluster.Fields{uncertainAnnotation: annotation}},
 		"status":   cluster.Fields{"volumesAttached": attached},
-	}
-}
-
-// departed keeps the records of deleted nodes, whose machines may still have the volumes.
-type departed struct {
-	mu sync.Mutex
-	// inUse says, by volume and node, whether the node last reported the volume in use.
-	inUse map[volume.ID]map[string]bool
-}
-
-func (d *departed) remember(node *v1.Node) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.inUse == nil {
-		d.inUse = map[volume.ID]map[string]bool{}
-	}
-	for _, id := range recorded(node) {
-		if d.inUse[id] == nil {
-			d.inUse[id] = map[string]bool{}
-		}
-		d.inUse[id][node.Name] = uses(node, id)
-	}
-}
-
-func (d *departed) of(id volume.ID) map[string]bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return maps.Clone(d.inUse[id])
-}
-
-func (d *departed) forget(id volume.ID, node string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if delete(d.inUse[id], node); len(d.inUse[id]) == 0 {
-		delete(d.inUse, id)
 	}
 }

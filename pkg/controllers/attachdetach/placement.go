@@ -65,8 +65,8 @@ func (r *controller) placements(id volume.ID, users []podvolumes.Use) []*placeme
 	departed := r.departed.of(id)
 	for _, name := range slices.Sorted(slices.Values(slices.AppendSeq(holders, maps.Keys(departed)))) {
 		p := on(name)
-		if wasInUse, ok := departed[name]; ok {
-			p.record, p.inUse = max(p.record, recordedUncertain), p.inUse || p.node == nil && wasInUse
+		if last, ok := departed[name]; ok && (last.deleted || p.node == nil) {
+			p.record, p.inUse = max(p.record, recordedUncertain), p.inUse || p.node == nil && last.inUse
 		}
 	}
 	rank := func(p *placement) int {

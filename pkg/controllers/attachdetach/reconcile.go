@@ -161,10 +161,10 @@ func (r *controller) warnUsers(ctx context.Context, p *placement, cause string) 
 
 // publish lists the volume in the node's status, which lets the kubelet mount it.
 func (r *controller) publish(ctx context.Context, p *placement, t *timers, plugin, devicePath string) error {
+	r.departed.forget(p.id, p.name)
 	if err := r.records.set(ctx, p.name, p.id, recordedAttached, devicePath, nil); err != nil {
 		return fmt.Errorf("record the attachment on node %s: %w", p.name, err)
 	}
-	r.departed.forget(p.id, p.name)
 	klog.FromContext(ctx).V(1).Info("Attached", "node", p.name)
 	for _, use := range p.users {
 		r.cluster.Eventf(ctx, use.Pod, "SuccessfulAttachVolume", "Attached volume %q to node %s", use.Spec.Name(), p.name)

@@ -19,8 +19,6 @@ import (
 	"github.com/trimtab/controller-manager/internal/volumeops"
 )
 
-const preResizeCapacity = "volume.alpha.kubernetes.io/pre-resize-capacity"
-
 func (b *binder) reconcileClaim(ctx context.Context, c *claim) engine.Result {
 	if driver := csivolume.MigratedTo(provisionerOf(c)); driver != "" {
 		var err error
@@ -222,7 +220,7 @@ func markBound(status *v1.PersistentVolumeClaimStatus, pv *persistentVolume) {
 	status.Phase, status.Capacity = v1.ClaimBound, pv.Spec.Capacity.DeepCopy()
 	status.CurrentVolumeAttributesClassName = pv.Spec.VolumeAttributesClassName
 	// The file system has yet to grow, and the kubelet learns that from the difference.
-	if size, err := resource.ParseQuantity(pv.Annotations[preResizeCapacity]); err == nil {
+	if size, err := resource.ParseQuantity(pv.Annotations[csivolume.PreResizeCapacity]); err == nil {
 		status.Capacity = v1.ResourceList{v1.ResourceStorage: size}
 	}
 }

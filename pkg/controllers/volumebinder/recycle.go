@@ -51,7 +51,12 @@ func scrubberName(volume string) string {
 func namedAsScrubber(pod *cluster.Pod) bool { return strings.HasPrefix(pod.Name, scrubberPrefix) }
 
 func scrubbedKeys(pod *cluster.Pod) []cluster.Key {
-	return nameIf(namedAsScrubber(pod), cmp.Or(pod.Annotations[scrubsAnnotation], strings.TrimPrefix(pod.Name, scrubberPrefix)))
+	if !namedAsScrubber(pod) {
+		return nil
+	}
+	// The annotation is for names that had to be shortened.
+	named := pod.Annotations[scrubsAnnotation]
+	return append(nameIf(named != "", named), cluster.Key{Name: strings.TrimPrefix(pod.Name, scrubberPrefix)})
 }
 
 func (b *binder) scrubberFor(pv *persistentVolume) (*v1.Pod, volume.Recycler, error) {
@@ -110,10 +115,13 @@ func (b *binder) recycle(ctx context.Context, pv *persistentVolume) engine.Resul
 		*progress = scrub{claim: pv.Spec.ClaimRef.UID}
 	}
 	failed := func(cause error) error {
+		if err := b.fail(ctx, pv, "VolumeFailedRecycle", cause); err != nil {
+			return err
+		}
 		b.metrics.errors.WithLabelValues(recycler.Name(), "recycle").Inc()
 		progress.pod, progress.retryAt = "", now.Add(b.SyncPeriod<<min(progress.failures, mostDoublings))
 		progress.failures++
-		return b.fail(ctx, pv, "VolumeFailedRecycle", cause)
+		return nil
 	}
 
 	switch pod, exists := b.pods.Get(cluster.KeyOf(want)); {

@@ -54,6 +54,9 @@ func (b *binder) reconcileVolume(ctx context.Context, pv *persistentVolume) engi
 		c, _ = b.claims.Get(claimKey(pv))
 	}
 	state := standingOf(pv, c)
+	if state != abandoned {
+		*engine.Memory[stopwatch](ctx) = stopwatch{}
+	}
 	if state != abandoned || pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRecycle {
 		*engine.Memory[scrub](ctx) = scrub{}
 		if pod := b.strayScrubber(pv); pod != nil {
