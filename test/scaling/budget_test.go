@@ -78,6 +78,12 @@ func TestBudgetReadsTheScaleOfACustomOwnerAndClosesWithoutOne(t *testing.T) {
 	}
 	owner := *metav1.NewControllerRef(widget, widget.GroupVersionKind())
 	s.Create(b, ownedBy("x", owner), ownedBy("y", owner))
+	if scenario.UnderTest() == scenario.Upstream { // by the time it discovers the kind, it has backed off for minutes
+		s.Await(func(s *scenario.Scenario) error {
+			s.Annotate(b, "example.com/retry", time.Now().Format(time.TimeOnly))
+			return stands(b, 3, 1, 2, 1)(s)
+		})
+	}
 	s.Await(stands(b, 3, 1, 2, 1))
 
 	unscalable := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "owner"}}
