@@ -29,6 +29,12 @@ func (r Resource) Supports(verbs ...string) bool {
 	return !slices.ContainsFunc(verbs, func(verb string) bool { return !slices.Contains(r.Verbs, verb) })
 }
 
+// Lasting reports whether the resource's objects are worth watching: they can
+// be watched and deleted, and are not events, which are many and expire by themselves.
+func (r Resource) Lasting() bool {
+	return r.Supports("list", "watch", "delete") && (r.Kind != "Event" || r.Group != "" && r.Group != "events.k8s.io")
+}
+
 // GroupKind returns what owner references know the resource by.
 func (r Resource) GroupKind() schema.GroupKind { return schema.GroupKind{Group: r.Group, Kind: r.Kind} }
 

@@ -32,6 +32,8 @@ type ControlPlane struct {
 	Kubeconfig string
 	// ManagerToken authenticates as ManagerUser. Unlike a certificate, it passes through a proxy.
 	ManagerToken string
+	// Crashed is true once the API server has been killed.
+	Crashed bool
 
 	dir       string
 	flags     []string
@@ -153,7 +155,10 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error {
 }
 
 // KillAPIServer ends the API server as a crash would.
-func (c *ControlPlane) KillAPIServer() { c.apiServer.Kill() }
+func (c *ControlPlane) KillAPIServer() {
+	c.Crashed = true
+	c.apiServer.Kill()
+}
 
 // Stop ends everything and removes its files.
 func (c *ControlPlane) Stop() error {

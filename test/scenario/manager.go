@@ -199,11 +199,20 @@ func (m *Manager) Fetch(ctx context.Context, as *rest.Config, path string) (code
 	return resp.StatusCode, string(text), err
 }
 
-// misconductPattern finds panics, and requests that stock RBAC does not allow.
-var misconductPattern = regexp.MustCompile(`(?m)^.*(panic:|panicked|DATA RACE|fatal error:|is forbidden: User \\?"system:\S+ cannot ).*$`)
+var (
+	panicked  = regexp.MustCompile(`(?m)^.*(panic:|panicked|DATA RACE|fatal error:).*$`)
+	forbidden = regexp.MustCompile(`(?m)^.*is forbidden: User \\?"system:\S+ cannot .*$`)
+)
 
-func (m *Manager) misconduct() error {
-	if line := misconductPattern.FindString(m.Log()); line != "" && m.Implementation == Trimtab {
+// misconduct finds panics, and requests that stock RBAC does not allow. A
+// restarted API server forbids everything until it has read its roles.
+func (m *Manager) misconduct(serverRestarted bool) error {
+	log := m.Log()
+	line := panicked.FindString(log)
+	if line == "" && !serverRestarted {
+		line = forbidden.FindString(log)
+	}
+	if line != "" && m.Implementation == Trimtab {
 		return fmt.Errorf("the manager's log shows a panic or a missing right: %s", line)
 	}
 	return nil

@@ -123,7 +123,7 @@ func (w *world) stop() error {
 	var errs []error
 	for _, m := range w.managers {
 		m.Kill()
-		errs = append(errs, m.misconduct())
+		errs = append(errs, m.misconduct(w.Plane.Crashed))
 	}
 	for _, cleanup := range w.cleanups {
 		cleanup()

@@ -36,8 +36,7 @@ func (gc *collector) follow(ctx context.Context, q engine.Queue[item]) {
 				continue
 			}
 			g.kinds[r.GroupKind()] = r
-			// Events are many, and expire by themselves.
-			if isEvent := r.Kind == "Event" && (r.Group == "" || r.Group == "events.k8s.io"); r.Supports("list", "watch", "delete") && !isEvent {
+			if r.Lasting() {
 				apis = append(apis, r.API)
 			}
 		}

@@ -1,0 +1,112 @@
+// Package nodeipam gives each node its pod ranges, and no range to two nodes.
+package nodeipam
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+	"github.com/trimtab/controller-manager/internal/podranges"
+)
+
+const workers = 8
+
+// Config holds the controller's settings.
+type Config struct{ Layout podranges.Layout }
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	r := &reconciler{Config: cfg, cluster: c, nodes: c.Nodes(), reserved: map[types.UID][]netip.Prefix{}}
+	without := r.nodes.Index("without-range", func(node *v1.Node) []cluster.Key {
+		if len(node.Spec.PodCIDRs) == 0 {
+			return []cluster.Key{{}}
+		}
+		return nil
+	})
+	return engine.New(c, engine.Spec[*v1.Node]{
+		Name: "cidrallocator_node", For: r.nodes, Workers: workers, Reconcile: r.reconcile,
+		Only:    func(node *v1.Node) bool { return len(node.Spec.PodCIDRs) == 0 || !cfg.Layout.Covers(rangesOf(node)) },
+		Changed: func(old, updated *v1.Node) bool { return !slices.Equal(old.Spec.PodCIDRs, updated.Spec.PodCIDRs) },
+		Watches: []engine.Watch{engine.Changes(r.nodes, func(change cluster.Change[*v1.Node]) []cluster.Key {
+			if change.New != nil {
+				return nil
+			}
+			return cluster.Keys(without.Get(cluster.Key{}))
+		})},
+	})
+}
+
+type reconciler struct {
+	Config
+	cluster *cluster.Cluster
+	nodes   cluster.Resource[*v1.Node]
+
+	mu sync.Mutex
+	// reserved holds what was offered to a node, until the cache shows the node
+	// with a range or gone. A patch that timed out may land at any time before that.
+	reserved map[types.UID][]netip.Prefix
+	last     []netip.Prefix
+}
+
+func rangesOf(node *v1.Node) (ranges []netip.Prefix) {
+	for _, text := range node.Spec.PodCIDRs {
+		if prefix, err := podranges.ParsePrefix(text); err == nil { // the server has validated it
+			ranges = append(ranges, prefix)
+		}
+	}
+	return ranges
+}
+
+func (r *reconciler) reconcile(ctx context.Context, node *v1.Node) engine.Result {
+	if len(node.Spec.PodCIDRs) > 0 {
+		r.cluster.Warningf(ctx, node, "CIDROutsideClusterRange", "Its pod ranges %v are not within --cluster-cidr; register the node anew to give it others", node.Spec.PodCIDRs)
+		return engine.Done()
+	}
+	if node.DeletionTimestamp != nil {
+		return engine.Done()
+	}
+	if err := r.cluster.ConfirmCurrent(ctx, ""); err != nil {
+		return engine.Failed(err)
+	}
+	ranges, err := r.reserve(node)
+	if err != nil {
+		r.cluster.Warningf(ctx, node, "CIDRNotAvailable", "%v", err)
+		return engine.Waiting(nil, "%v", err)
+	}
+	_, err = r.nodes.Patch(ctx, node, cluster.Patch{Body: cluster.Fields{"spec": cluster.Fields{"podCIDR": ranges[0], "podCIDRs": ranges}}})
+	if err = cluster.IgnoreGone(err); err != nil {
+		r.cluster.Warningf(ctx, node, "CIDRAssignmentFailed", "Cannot give it %v: %v", ranges, err)
+		return engine.Failed(fmt.Errorf("give the node %v: %w", ranges, err))
+	}
+	return engine.Done()
+}
+
+// reserve reads what is taken from the nodes themselves, so there is no table to go wrong.
+func (r *reconciler) reserve(node *v1.Node) ([]netip.Prefix, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ranges, offered := r.reserved[node.UID]; offered {
+		return ranges, nil
+	}
+	var taken []netip.Prefix
+	waiting := map[types.UID]bool{}
+	for _, other := range r.nodes.All() {
+		if taken = append(taken, rangesOf(other)...); len(other.Spec.PodCIDRs) == 0 {
+			taken, waiting[other.UID] = append(taken, r.reserved[other.UID]...), true
+		}
+	}
+	maps.DeleteFunc(r.reserved, func(uid types.UID, _ []netip.Prefix) bool { return !waiting[uid] })
+	ranges, err := r.Layout.Next(taken, r.last)
+	if err == nil {
+		r.reserved[node.UID], r.last = ranges, ranges
+	}
+	return ranges, err
+}

@@ -1,0 +1,62 @@
+// Package nodettl tells kubelets how long to cache Secrets and ConfigMaps: longer in larger clusters.
+package nodettl
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+const workers = 5
+
+type tier struct {
+	fewest, most int
+	seconds      string
+}
+
+// Tiers overlap, so that a cluster at a boundary does not rewrite all its nodes over and over.
+var tiers = []tier{{0, 100, "0"}, {90, 500, "15"}, {450, 1000, "30"}, {900, 2000, "60"}, {1800, math.MaxInt, "300"}}
+
+// Config holds the controller's settings. There are none.
+type Config struct{}
+
+// New declares the controller. The engine runs it.
+func New(c *cluster.Cluster, _ Config) engine.Controller {
+	nodes := c.Nodes()
+	all := nodes.Index("all", func(*v1.Node) []cluster.Key { return []cluster.Key{{}} })
+	var fitting []tier // only the watch touches it
+	resized := func(change cluster.Change[*v1.Node]) []cluster.Key {
+		if change.Old != nil && change.New != nil {
+			return nil
+		}
+		before := fitting
+		if fitting = tiersFor(all.Count(cluster.Key{})); change.Initial || slices.Equal(before, fitting) {
+			return nil
+		}
+		return cluster.Keys(nodes.All())
+	}
+	return engine.New(c, engine.Spec[*v1.Node]{
+		Name: "ttlcontroller", For: nodes, Workers: workers, Watches: []engine.Watch{engine.Changes(nodes, resized)},
+		Changed: func(old, updated *v1.Node) bool { return ttlOf(old) != ttlOf(updated) },
+		Reconcile: func(ctx context.Context, node *v1.Node) engine.Result {
+			allowed := tiersFor(all.Count(cluster.Key{}))
+			if slices.ContainsFunc(allowed, func(t tier) bool { return t.seconds == ttlOf(node) }) {
+				return engine.Done()
+			}
+			annotations := cluster.Fields{v1.ObjectTTLAnnotationKey: allowed[0].seconds}
+			_, err := nodes.Patch(ctx, node, cluster.Patch{Body: cluster.Fields{"metadata": cluster.Fields{"annotations": annotations}}})
+			return engine.DoneOrFailed(cluster.IgnoreGone(err))
+		},
+	})
+}
+
+func ttlOf(node *v1.Node) string { return node.Annotations[v1.ObjectTTLAnnotationKey] }
+
+func tiersFor(nodes int) []tier {
+	return slices.DeleteFunc(slices.Clone(tiers), func(t tier) bool { return nodes < t.fewest || nodes > t.most })
+}

@@ -1,0 +1,185 @@
+package resourcequota
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	quotas "k8s.io/apiserver/pkg/quota/v1"
+	resourcehelpers "k8s.io/component-helpers/resource"
+	volumehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+type quantity = resource.Quantity
+
+const (
+	countPrefix       = "count/"
+	storageClassInfix = ".storageclass.storage.k8s.io/"
+	deviceClassSuffix = ".deviceclass.resource.k8s.io/devices"
+)
+
+// countedByName are the resources whose bare name is a limit on their number.
+var countedByName = []string{"configmaps", "persistentvolumeclaims", "pods", "replicationcontrollers", "resourcequotas", "secrets", "services"}
+
+// resourceOf returns the resource whose objects a limit is on.
+func resourceOf(limit v1.ResourceName) (_ schema.GroupResource, known bool) {
+	switch name := string(limit); {
+	case strings.HasPrefix(name, countPrefix):
+		return schema.ParseGroupResource(strings.TrimPrefix(name, countPrefix)), true
+	case slices.Contains(countedByName, name):
+		return v1.Resource(name), true
+	case limit == v1.ResourceServicesNodePorts, limit == v1.ResourceServicesLoadBalancers:
+		return v1.Resource("services"), true
+	case limit == v1.ResourceRequestsStorage, strings.Contains(name, storageClassInfix):
+		return v1.Resource("persistentvolumeclaims"), true
+	case strings.HasSuffix(name, deviceClassSuffix):
+		return schema.GroupResource{Group: resourcev1.GroupName, Resource: "resourceclaims"}, true
+	default:
+		request, prefixed := strings.CutPrefix(name, "requests.")
+		return v1.Resource("pods"), compute(v1.ResourceName(strings.TrimPrefix(name, "limits."))) || compute(v1.ResourceName(request)) ||
+			strings.HasPrefix(request, v1.ResourceHugePagesPrefix) || prefixed && strings.Contains(request, "/")
+	}
+}
+
+func compute(name v1.ResourceName) bool {
+	return name == v1.ResourceCPU || name == v1.ResourceMemory || name == v1.ResourceEphemeralStorage
+}
+
+func count(n int) quantity { return *resource.NewQuantity(int64(n), resource.DecimalSI) }
+
+// usage sums the objects that are in the quota's scopes. It also returns when that falls by itself, or zero.
+func usage(quota *v1.ResourceQuota, of schema.GroupResource, objects []cluster.Object, now time.Time) (total v1.ResourceList, changesIn time.Duration) {
+	scopes := scopesOf(quota)
+	objects = slices.DeleteFunc(objects, func(o cluster.Object) bool {
+		return slices.ContainsFunc(scopes, func(scope v1.ScopedResourceSelectorRequirement) bool { return !inScope(o, scope) })
+	})
+	total = v1.ResourceList{v1.ResourceName(countPrefix + of.String()): count(len(objects))}
+	if of != v1.Resource("pods") {
+		total[v1.ResourceName(of.Resource)] = count(len(objects))
+	}
+	replicas := map[*cluster.PodSpec]int64{}
+	for _, o := range objects {
+		pod, isPod := o.(*cluster.Pod)
+		if !isPod {
+			total = quotas.Add(total, charge(o))
+			continue
+		}
+		// A pod on a lost node never finishes terminating, and must not block its replacement.
+		if pod.Terminating() {
+			left := pod.DeletionTimestamp.Add(time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second).Sub(now)
+			if left <= 0 {
+				continue
+			}
+			if changesIn == 0 || left < changesIn {
+				changesIn = left
+			}
+		}
+		if !pod.Ended() {
+			replicas[pod.Spec]++
+		}
+	}
+	for spec, n := range replicas {
+		all := podCharge(spec)
+		for name, amount := range all {
+			amount = amount.DeepCopy()
+			amount.Mul(n)
+			all[name] = amount
+		}
+		total = quotas.Add(total, all)
+	}
+	return total, changesIn
+}
+
+func podCharge(spec *cluster.PodSpec) v1.ResourceList {
+	containers := func(compact []cluster.Container) (whole []v1.Container) {
+		for _, c := range compact {
+			container := v1.Container{Name: c.Name, Resources: c.Resources}
+			if c.Sidecar {
+				container.RestartPolicy = new(v1.ContainerRestartPolicyAlways)
+			}
+			whole = append(whole, container)
+		}
+		return whole
+	}
+	pod := &v1.Pod{Spec: v1.PodSpec{InitContainers: containers(spec.InitContainers), Containers: containers(spec.Containers), Overhead: spec.Overhead, Resources: spec.Resources}}
+	charge := v1.ResourceList{v1.ResourcePods: count(1)}
+	for name, amount := range resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{}) {
+		charge[name], charge["requests."+name] = amount, amount
+	}
+	for name, amount := range resourcehelpers.PodLimits(pod, resourcehelpers.PodResourcesOptions{}) {
+		charge["limits."+name] = amount
+	}
+	return charge
+}
+
+// charge is what an object other than a pod uses, beyond counting as one.
+func charge(o cluster.Object) v1.ResourceList {
+	switch o := o.(type) {
+	case *v1.Service:
+		return serviceCharge(&o.Spec)
+	case *v1.PersistentVolumeClaim:
+		storage := quotas.Max(o.Spec.Resources.Requests, o.Status.AllocatedResources)[v1.ResourceStorage]
+		storage.RoundUp(0)
+		prefix := v1.ResourceName(volumehelpers.GetPersistentVolumeClaimClass(o) + storageClassInfix)
+		return v1.ResourceList{v1.ResourceRequestsStorage: storage, prefix + v1.ResourceRequestsStorage: storage, prefix + v1.ResourcePersistentVolumeClaims: count(1)}
+	case *resourcev1.ResourceClaim:
+		return deviceCharge(o.Spec.Devices.Requests)
+	default:
+		return nil
+	}
+}
+
+func serviceCharge(spec *v1.ServiceSpec) v1.ResourceList {
+	var nodePorts, balancers int
+	if spec.Type == v1.ServiceTypeLoadBalancer {
+		balancers = 1
+	}
+	for _, port := range spec.Ports {
+		if port.NodePort != 0 {
+			nodePorts++
+		}
+	}
+	return v1.ResourceList{v1.ResourceServicesNodePorts: count(nodePorts), v1.ResourceServicesLoadBalancers: count(balancers)}
+}
+
+// deviceCharge takes the worst case: the most that "all" can be, and the largest of alternatives.
+func deviceCharge(requests []resourcev1.DeviceRequest) (total v1.ResourceList) {
+	devices := func(class string, mode resourcev1.DeviceAllocationMode, n int64) v1.ResourceList {
+		if mode == resourcev1.DeviceAllocationModeAll {
+			n = resourcev1.AllocationResultsMaxSize
+		}
+		return v1.ResourceList{v1.ResourceName(class + deviceClassSuffix): count(int(n))}
+	}
+	for _, request := range requests {
+		var worst v1.ResourceList
+		if exactly := request.Exactly; exactly != nil {
+			worst = devices(exactly.DeviceClassName, exactly.AllocationMode, exactly.Count)
+		}
+		for _, option := range request.FirstAvailable {
+			worst = quotas.Max(worst, devices(option.DeviceClassName, option.AllocationMode, option.Count))
+		}
+		total = quotas.Add(total, worst)
+	}
+	return total
+}
+
+func sameCharge(old, updated cluster.Object) bool {
+	switch old := old.(type) {
+	case *cluster.Pod:
+		pod := updated.(*cluster.Pod)
+		return old.Spec == pod.Spec && old.Ended() == pod.Ended() && old.Terminating() == pod.Terminating()
+	case *v1.PersistentVolumeClaim:
+		if !slices.Equal(attributesClasses(old), attributesClasses(updated.(*v1.PersistentVolumeClaim))) {
+			return false
+		}
+	}
+	return equality.Semantic.DeepEqual(charge(old), charge(updated))
+}
