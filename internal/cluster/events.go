@@ -71,7 +71,7 @@ func (s eventSink) outcome(sent *v1.Event) func(*v1.Event, error) (*v1.Event, er
 	return func(stored *v1.Event, err error) (*v1.Event, error) {
 		switch {
 		case s.ctx.Err() != nil:
-			return sent, nil // the term is over: drop it quietly
+			return sent, nil //nolint:nilerr // The term is over: drop it quietly.
 		case OutcomeUnknown(err), apierrors.IsTooManyRequests(err):
 			return nil, errors.New(err.Error())
 		default:
