@@ -31,6 +31,8 @@ type cache struct {
 	shared *Shared
 	store  *store
 	synced chan struct{} // closed by the first list
+	// unwatched marks a stand-in that stays empty.
+	unwatched bool
 
 	// The Shared's lock guards these.
 	users int

@@ -37,7 +37,7 @@ func (c *Cluster) Unwatched(api API) Unwatched {
 	c.shared.mu.Lock()
 	defer c.shared.mu.Unlock()
 	if c.shared.unwatched[k] == nil {
-		empty := &cache{kind: k, shared: c.shared, store: newStore()}
+		empty := &cache{kind: k, shared: c.shared, store: newStore(), unwatched: true}
 		empty.store.progress.stop()
 		c.shared.unwatched[k] = empty
 	}

@@ -79,6 +79,9 @@ func (j *Journal) awaitState(c *cache, key Key, live Object) {
 }
 
 func (j *Journal) addDoubt(d *doubt) {
+	if d.cache.unwatched {
+		return // no cache can be behind, and asking a broken API would hold up the whole key
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.doubts = append(j.doubts, d)
@@ -115,7 +118,7 @@ func (j *Journal) resolveDoubts(ctx context.Context) error {
 		landed := d.slot != nil && d.cache.store.get(d.key) != nil
 		if !landed && !d.confirmed {
 			live, err := d.cache.shared.live(ctx, d.cache.kind, d.key)
-			if err != nil {
+			if IgnoreGone(err) != nil { // a resource that is no longer served holds nothing
 				return fmt.Errorf("learn what became of an unanswered write to %s: %w", d.key, err)
 			}
 			j.awaitState(d.cache, d.key, live)
