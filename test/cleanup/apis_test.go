@@ -143,3 +143,45 @@ func TestLaggingWatchesCostNoLiveDependentItsLife(t *testing.T) {
 	release()
 	s.Await(ownersLeft(saved, 1))
 }
+
+func TestResourceThatReturnsIsEmptiedWhileAFinalizerHoldsTheNamespace(t *testing.T) {
+	s := scenario.New(t)
+	crd := define(s, "Widget")
+	serve := func(served bool) {
+		scenario.Edit(s, crd, func(crd *unstructured.Unstructured) {
+			for _, version := range crd.Object["spec"].(map[string]any)["versions"].([]any) {
+				version.(map[string]any)["served"] = served
+			}
+		})
+		s.Await(scenario.That("discovery to follow", func() bool {
+			out, _ := s.Kubectl("get", "--raw", "/apis")
+			return strings.Contains(out, `"`+s.Namespace+`.example.com"`) == served
+		}))
+	}
+	widget, held := owned(s, custom(s, "Widget", "widget")), owned(s, note("held", hold))
+	serve(false)
+	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
+	s.Delete(namespace)
+	s.Await(says(namespace, v1.NamespaceFinalizersRemaining, "SomeFinalizersRemain", hold))
+
+	serve(true)
+	s.Await(scenario.That("the widget to go", func() bool {
+		out, err := s.Kubectl("get", "--raw", "/apis/"+s.Namespace+".example.com/v1/namespaces/"+s.Namespace+"/widgets")
+		return err == nil && !strings.Contains(out, string(widget.GetUID()))
+	}))
+	letGo(s, held)
+	s.Await(scenario.Gone(namespace))
+}
+
+func TestAPIThatFailsADeleteAndIsThenRemovedLetsTheNamespaceGo(t *testing.T) {
+	scenario.OnlyTrimtab(t, "it relies on how our writes in doubt are settled")
+	s := scenario.Isolated(t, scenario.Options{Proxy: true, NoNodes: true, Flags: []string{"--controllers=namespace"}})
+	s.Create(&v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "secret"}})
+	s.Proxy.Inject(proxy.Writes("secrets"), proxy.Always, proxy.Refuse(http.StatusServiceUnavailable))
+	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
+	s.Delete(namespace)
+	s.Await(says(namespace, v1.NamespaceDeletionContentFailure, "ContentDeletionFailed", "secrets"))
+
+	s.Proxy.Inject(proxy.On("list", "secrets"), proxy.Always, proxy.Refuse(http.StatusNotFound))
+	s.Await(scenario.Gone(namespace))
+}

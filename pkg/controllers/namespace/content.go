@@ -32,12 +32,12 @@ func (r reconciler) empty(ctx context.Context, namespace string, p *progress) (f
 	for gv, cause := range served.Failed {
 		found.discovery = append(found.discovery, fmt.Sprintf("%s: %v", gv, cause))
 	}
-	thorough = len(p.left) == 0 && !p.undiscovered
+	if thorough = len(p.emptied) == 0; thorough {
+		p.emptied = map[cluster.API]bool{}
+	}
 	resources := slices.DeleteFunc(served.Resources, func(resource discovery.Resource) bool {
-		return !resource.Namespaced || !resource.Supports("delete") ||
-			!thorough && !slices.Contains(p.left, resource.API)
+		return !resource.Namespaced || !resource.Supports("delete") || p.emptied[resource.API]
 	})
-	p.left, p.undiscovered = nil, len(served.Failed) > 0
 
 	// Pods again, since the cache may have missed one.
 	if i := slices.IndexFunc(resources, func(resource discovery.Resource) bool { return resource.API == r.pods.API() }); i >= 0 {
@@ -45,7 +45,7 @@ func (r reconciler) empty(ctx context.Context, namespace string, p *progress) (f
 			found.add(r.pods.API(), left, err)
 			return found, false
 		}
-		resources = slices.Delete(resources, i, i+1)
+		resources, p.emptied[r.pods.API()] = slices.Delete(resources, i, i+1), true
 	}
 	var mu sync.Mutex
 	var group errgroup.Group
@@ -55,8 +55,8 @@ func (r reconciler) empty(ctx context.Context, namespace string, p *progress) (f
 			left, err := r.emptyResource(ctx, namespace, resource)
 			mu.Lock()
 			defer mu.Unlock()
-			if found.add(resource.API, left, err); len(left) > 0 || err != nil {
-				p.left = append(p.left, resource.API)
+			if found.add(resource.API, left, err); len(left) == 0 && err == nil {
+				p.emptied[resource.API] = true
 			}
 			return nil
 		})

@@ -48,10 +48,10 @@ type reconciler struct {
 type progress struct {
 	began time.Time
 	pause time.Duration
-	// left are the resources that were not empty. While any is, the others are not asked again.
-	left []cluster.API
-	// undiscovered is the same for APIs that did not answer.
-	undiscovered bool
+	// emptied are the resources that are not asked again while something else holds the namespace.
+	emptied map[cluster.API]bool
+	// settled is true once admissionLag has passed.
+	settled bool
 }
 
 func pending(ns *v1.Namespace) bool {
@@ -86,12 +86,19 @@ func (r reconciler) reconcile(ctx context.Context, ns *v1.Namespace) engine.Resu
 		return r.deletePods(ctx, ns, pods, running)
 	}
 
+	settled := p.began.Add(admissionLag)
+	if !p.settled && !now.Before(settled) {
+		p.settled, p.emptied = true, nil // a finalizer may be waiting for a latecomer to go
+	}
 	found, thorough := r.empty(ctx, ns.Name, p)
+	if found.clean() {
+		p.emptied = nil
+	}
 	ns, err := r.report(ctx, ns, found)
 	if err != nil {
 		return engine.DoneOrFailed(cluster.IgnoreGone(err))
 	}
-	switch settled := p.began.Add(admissionLag); {
+	switch {
 	case !found.clean():
 		p.pause = min(max(2*p.pause, firstPause), longestPause)
 		return found.verdict().After(p.pause)
