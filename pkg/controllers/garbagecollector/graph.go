@@ -56,6 +56,16 @@ func (g *graph) ownerOf(dependent cluster.Object, ref metav1.OwnerReference) ite
 	return owner
 }
 
+// lacksOwner reports whether any of the object's owners is not cached, or is being deleted.
+func (g *graph) lacksOwner(o cluster.Object) bool {
+	for _, ref := range o.GetOwnerReferences() {
+		if owner, found := g.get(g.ownerOf(o, ref)); !found || owner.GetDeletionTimestamp() != nil {
+			return true
+		}
+	}
+	return false
+}
+
 // referringTo returns the objects with a reference to the UID, valid or not.
 func (g *graph) referringTo(uid types.UID) (nodes []node) {
 	for _, resource := range g.watched {

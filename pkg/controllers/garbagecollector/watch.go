@@ -57,9 +57,22 @@ func (gc *collector) follow(ctx context.Context, q engine.Queue[item]) {
 				resource.stop = engine.Changes(resource.View, func(c cluster.Change[cluster.Object]) []item { return gc.affected(resource, c) })(ctx, q)
 			}
 		}
+		gc.survey(g, q)
 	})
 	for _, resource := range gc.graph.Load().watched {
 		resource.stop()
+	}
+}
+
+// survey queues the dependents of owners whose deletion no subscription saw: one
+// that went before its resource's turn came, or while its watch changed version.
+func (gc *collector) survey(g *graph, q engine.Queue[item]) {
+	for _, resource := range g.watched {
+		for _, o := range resource.All() {
+			if g.lacksOwner(o) {
+				q.AddBacklog(node{Object: o, resource: resource}.item())
+			}
+		}
 	}
 }
 
@@ -71,6 +84,10 @@ func (gc *collector) affected(resource *watched, change cluster.Change[cluster.O
 		return nil
 	}
 	if old != nil {
+		if awaits(old, metav1.FinalizerDeleteDependents) {
+			// Someone else may have ended its wait, which the engine would remember for ever.
+			items = append(items, node{Object: old, resource: resource}.item())
+		}
 		for _, ref := range old.GetOwnerReferences() {
 			if owner, found := g.get(g.ownerOf(old, ref)); found && owner.GetDeletionTimestamp() != nil {
 				items = append(items, owner.item())
@@ -92,10 +109,8 @@ func (gc *collector) affected(resource *watched, change cluster.Change[cluster.O
 	case awaits(object, metav1.FinalizerOrphanDependents):
 		return append(items, self)
 	}
-	for _, ref := range object.GetOwnerReferences() {
-		if owner, found := g.get(g.ownerOf(object, ref)); !found || owner.GetDeletionTimestamp() != nil {
-			return append(items, self)
-		}
+	if g.lacksOwner(object) {
+		return append(items, self)
 	}
 	return items
 }
