@@ -31,6 +31,7 @@ const longestPrefix = 223
 
 // Keeper keeps the revisions of one kind of owner.
 type Keeper[O cluster.Object] struct {
+	cluster   *cluster.Cluster
 	revisions cluster.Resource[*appsv1.ControllerRevision]
 	owns      ownership.Relation[O, *appsv1.ControllerRevision]
 	hashLabel string
@@ -39,7 +40,7 @@ type Keeper[O cluster.Object] struct {
 // NewKeeper returns a keeper whose revisions carry their hash in the label.
 func NewKeeper[O cluster.Object](c *cluster.Cluster, owners cluster.View[O], selectorOf func(O) *metav1.LabelSelector, hashLabel string) Keeper[O] {
 	revisions := c.ControllerRevisions()
-	return Keeper[O]{revisions: revisions, owns: ownership.New(owners, revisions.View, selectorOf), hashLabel: hashLabel}
+	return Keeper[O]{cluster: c, revisions: revisions, owns: ownership.New(owners, revisions.View, selectorOf), hashLabel: hashLabel}
 }
 
 // Watch queues an owner when its revisions change.
@@ -99,8 +100,10 @@ func (k Keeper[O]) Sync(ctx context.Context, owner O, template *v1.PodTemplateSp
 		if h.Latest, h.Collisions, err = k.create(ctx, owner, template, known.data, next, collisions); err == nil {
 			h.All, h.Matching = append(h.All, h.Latest), append(h.Matching, h.Latest)
 		}
-	case h.Latest != all[len(all)-1]: // a rollback
-		_, err = k.revisions.Update(ctx, h.Latest, func(r *appsv1.ControllerRevision) { r.Revision = next })
+	case h.Latest != all[len(all)-1]: // a rollback, unless a new leader still sees an earlier template
+		if err = k.cluster.ConfirmCurrent(ctx, owner.GetNamespace()); err == nil {
+			_, err = k.revisions.Update(ctx, h.Latest, func(r *appsv1.ControllerRevision) { r.Revision = next })
+		}
 	}
 	return h, err
 }

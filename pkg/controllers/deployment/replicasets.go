@@ -107,6 +107,13 @@ func (ro *rollout) setSize(set *appsv1.ReplicaSet, size int32) {
 	metav1.SetMetaDataAnnotation(&set.ObjectMeta, maxAnnotation, strconv.Itoa(int(ro.most())))
 }
 
+func (ro *rollout) newestOld() (revision int64) {
+	for _, old := range ro.old {
+		revision = max(revision, revisionOf(old))
+	}
+	return revision
+}
+
 // makeCurrent gives the set the newest revision, and what it inherits from the Deployment.
 func (ro *rollout) makeCurrent(set *appsv1.ReplicaSet) {
 	set.Spec.MinReadySeconds = ro.deployment.Spec.MinReadySeconds
@@ -115,10 +122,7 @@ func (ro *rollout) makeCurrent(set *appsv1.ReplicaSet) {
 			metav1.SetMetaDataAnnotation(&set.ObjectMeta, key, value)
 		}
 	}
-	var newest int64
-	for _, old := range ro.old {
-		newest = max(newest, revisionOf(old))
-	}
+	newest := ro.newestOld()
 	if revisionOf(set) > newest {
 		return
 	}
@@ -151,6 +155,12 @@ func (r reconciler) update(ctx context.Context, ro *rollout, set *appsv1.Replica
 	current := set == ro.current
 	if !current && size == 0 && sizeOf(set) == 0 {
 		return set, nil // history stays as it was left
+	}
+	// A new leader may still see the template before last, and would roll back to it.
+	if size != sizeOf(set) || current && revisionOf(set) <= ro.newestOld() {
+		if err := r.cluster.ConfirmCurrent(ctx, set.Namespace); err != nil {
+			return set, err
+		}
 	}
 	updated, err := r.sets.Update(ctx, set, func(edited *appsv1.ReplicaSet) {
 		if size > 0 || size != sizeOf(set) {

@@ -92,6 +92,10 @@ func (r reconciler) keepUp(ctx context.Context, m members) error {
 		owners := claimOwners(m.set, ordinal, pod, pod != nil && m.condemned(pod), claim.OwnerReferences)
 		if !equality.Semantic.DeepEqual(owners, claim.OwnerReferences) {
 			repairs = append(repairs, func() error {
+				// A new leader may still see an earlier size or policy, and an owner can cost the claim its life.
+				if err := r.cluster.ConfirmCurrent(ctx, claim.Namespace); err != nil {
+					return err
+				}
 				_, err := r.claims.Update(ctx, claim, func(claim *v1.PersistentVolumeClaim) { claim.OwnerReferences = owners })
 				return cluster.IgnoreGone(err)
 			})
