@@ -54,6 +54,9 @@ func Memory[M any](ctx context.Context) *M {
 	return m
 }
 
+// Now reads the controller's clock, for shared code that has only the context.
+func Now(ctx context.Context) time.Time { return stepOf(ctx).clock.Now() }
+
 // Again queues the key behind the others once this reconcile ends without failing.
 func Again(ctx context.Context) { stepOf(ctx).again = true }
 
