@@ -9,9 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// A standby's caches may lag behind the old leader's last writes. Updates are
-// safe all the same, since they carry a version. Creates and deletes are not:
-// they wait until the controller's caches are known to have caught up.
+// A standby's caches may lag behind the old leader's last writes. An update's
+// version guards it against that only if it is decided from that object alone.
+// Creates, deletes and what calls ConfirmCurrent wait until the controller's
+// caches are known to have caught up.
 
 // barrier is the proof that one cache has caught up, within one namespace.
 type barrier struct {

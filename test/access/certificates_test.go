@@ -198,7 +198,10 @@ func TestExpiredCASignsNothingUntilItIsReplacedAndOldRequestsAreCleaned(t *testi
 	m := s.StartManager("--controllers=csrsigning,csrcleaner",
 		"--cluster-signing-kube-apiserver-client-cert-file="+s.Plane.File("rotating.crt"), "--cluster-signing-kube-apiserver-client-key-file="+s.Plane.File("rotating.key"))
 	r := approved(s, plain())
-	s.Await(m.Logs("expired"), scenario.Gone(long))
+	s.Await(m.Logs("expired"))
+	if scenario.UnderTest() == scenario.Trimtab { // upstream's first round of cleaning may come an hour after its start
+		s.Await(scenario.Gone(long))
+	}
 	s.Require(scenario.Alive(lately), scenario.Has(r, "no certificate", func(r *request) bool { return len(r.Status.Certificate) == 0 }))
 
 	expires := time.Now().Add(2 * time.Hour).Truncate(time.Second)

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/trimtab/controller-manager/internal/sandbox/simulator"
 	"github.com/trimtab/controller-manager/test/fixture"
@@ -82,6 +83,6 @@ spec:
 	}))
 	scenario.Edit(s, p, func(p *policy) { p.Spec.Validations[0].Expression = "object.spec.replicas < 5" })
 	s.Await(scenario.Has(p, "no warning", func(p *policy) bool {
-		return p.Status.ObservedGeneration == 2 && len(p.Status.TypeChecking.ExpressionWarnings) == 0
+		return p.Status.ObservedGeneration == 2 && len(ptr.Deref(p.Status.TypeChecking, registrationv1.TypeChecking{}).ExpressionWarnings) == 0
 	}))
 }

@@ -140,7 +140,6 @@ func TestCreateThatLandsAfterItsRetryMakesNoSecondPod(t *testing.T) {
 }
 
 func TestRecreatedSetInheritsNoPendingWrites(t *testing.T) {
-	scenario.OnlyTrimtab(t, "upstream keeps its expectations by name")
 	s := behindProxy(t, scenario.Options{})
 	defer s.Proxy.HoldWatch("pods")()
 	set := pendingSet("web", 1)
