@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -80,8 +81,14 @@ func TestWhatCannotBeUndoneIsConfirmedAndNothingLeaks(t *testing.T) {
 	refusal.Lift()
 	scenario.Edit(s, doomed, func(c *claim) { c.Finalizers = nil })
 	s.Delete(doomed)
+	// An empty directory stays if a volume of another name has it. The sweep comes to this one first.
+	adopted := filepath.Join(dir, "pvc-00000000-0000-0000-0000-000000000000")
+	s.Must(os.Mkdir(adopted, 0o750))
+	s.Create(fixture.Volume("adopted", "adopted", atPath(adopted)))
 	s.StartManager()
-	s.Await(holdsDirectories(dir, 0))
+	s.Await(scenario.That("no leaked directory", func() bool { return !exists(filepath.Join(dir, "pvc-"+string(doomed.UID))) }))
+	s.Require(scenario.That("the adopted directory", func() bool { return exists(adopted) }))
+	s.Must(os.Remove(adopted))
 
 	// A lost reply makes no second directory.
 	s.Proxy.Inject(proxy.On("create", "persistentvolumes"), 1, proxy.LoseReply)

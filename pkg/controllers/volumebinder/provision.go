@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -144,9 +145,17 @@ func (b *binder) newSweep(sweeper volume.Sweeper) engine.Controller {
 	})
 }
 
+// directoryKeys names a hostPath volume's directory, which may have been provisioned for an earlier volume of another name.
+func directoryKeys(pv *persistentVolume) []cluster.Key {
+	if pv.Spec.HostPath == nil {
+		return nil
+	}
+	return []cluster.Key{{Name: path.Base(path.Clean(pv.Spec.HostPath.Path))}}
+}
+
 func (b *binder) sweep(ctx context.Context, sweeper volume.Sweeper, name string) error {
 	key := cluster.Key{Name: name}
-	if _, recorded := b.volumes.Get(key); recorded || b.claimsByProvisionedName.Count(key) > 0 {
+	if _, recorded := b.volumes.Get(key); recorded || b.claimsByProvisionedName.Count(key) > 0 || b.volumesByDirectory.Count(key) > 0 {
 		return nil
 	}
 	if _, recorded, err := b.volumes.Live(ctx, key); recorded || err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
@@ -146,6 +147,23 @@ func firstByName[T cluster.Object](objects []T) (first T) {
 	return first
 }
 
+// deleteFailure is when a failed deletion was last written to the volume.
+type deleteFailure struct{ reportedAt time.Time }
+
+// deleteFailed rewrites the message at most once in a sync period. Each write wakes
+// the key, so an error that differs from try to try would otherwise defeat the back-off.
+func (b *binder) deleteFailed(ctx context.Context, pv *persistentVolume, cause error) error {
+	last, now := engine.Memory[deleteFailure](ctx), b.cluster.Clock().Now()
+	if pv.Status.Phase == v1.VolumeFailed && now.Before(last.reportedAt.Add(b.SyncPeriod)) {
+		return nil
+	}
+	err := b.fail(ctx, pv, "VolumeFailedDelete", cause)
+	if err == nil {
+		last.reportedAt = now
+	}
+	return err
+}
+
 func (b *binder) delete(ctx context.Context, pv *persistentVolume) engine.Result {
 	deleter, id, err := b.deleterOf(pv)
 	if err != nil {
@@ -171,7 +189,7 @@ func (b *binder) delete(ctx context.Context, pv *persistentVolume) engine.Result
 		return engine.Failed(err)
 	} else if err != nil {
 		b.metrics.errors.WithLabelValues(deleter.Name(), "delete").Inc()
-		return engine.Failed(errors.Join(fmt.Errorf("delete the storage: %w", err), b.fail(ctx, pv, "VolumeFailedDelete", err)))
+		return engine.Failed(errors.Join(fmt.Errorf("delete the storage: %w", err), b.deleteFailed(ctx, pv, err)))
 	}
 	klog.FromContext(ctx).Info("Deleted a released volume's storage", "storage", id)
 	watch.stop(b.operations)

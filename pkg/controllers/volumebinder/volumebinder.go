@@ -53,6 +53,7 @@ type binder struct {
 
 	claimsByVolume, seekingByClass, claimsByProvisionedName cluster.Index[*claim]
 	volumesByClaim, freeByClass, volumesByStorage           cluster.Index[*persistentVolume]
+	volumesByDirectory                                      cluster.Index[*persistentVolume]
 	scrubbersByName                                         cluster.Index[*cluster.Pod]
 
 	picks      *picks
@@ -79,6 +80,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 		return nameIf(free(pv), volumehelpers.GetPersistentVolumeClass(pv))
 	})
 	b.volumesByStorage = b.volumes.Index("storage", storageKeys)
+	b.volumesByDirectory = b.volumes.Index("directory", directoryKeys)
 	b.scrubbersByName = b.pods.Index("scrubber", func(pod *cluster.Pod) []cluster.Key { return nameIf(namedAsScrubber(pod), pod.Name) })
 
 	controllers := []engine.Controller{
