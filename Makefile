@@ -9,7 +9,7 @@ LINT_VERSION := v2.12.2
 .PHONY: help build run test parity lint docs
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Write bin/controller-manager
 	$(GO) build -ldflags '$(LDFLAGS)' -o bin/controller-manager ./cmd/controller-manager
