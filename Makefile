@@ -1,8 +1,12 @@
 GO ?= go
+# Tests build what a release builds, and share its build cache.
+export CGO_ENABLED ?= 0
+export GOFLAGS += -trimpath
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X github.com/trimtab/controller-manager/internal/version.stamped=$(VERSION)
 # Scenarios mostly wait, so more of them run at once than there are cores.
-TEST := $(GO) test -count=1 -p 2 -parallel 8 -timeout 20m
+# `make lint` has run go vet; with other flags it would analyse every dependency again.
+TEST := $(GO) test -vet=off -count=1 -p 2 -parallel 8 -timeout 20m
 LINT_VERSION := v2.12.2
 
 .DEFAULT_GOAL := help

@@ -31,13 +31,13 @@ func selectorOf(service *v1.Service) *metav1.LabelSelector {
 
 // Relation ties Services to their pods.
 type Relation struct {
-	pods      cluster.Pods
+	pods      cluster.PodView
 	selectors cluster.Selectors[*v1.Service]
 }
 
 // New relates the cluster's Services and pods.
 func New(c *cluster.Cluster) Relation {
-	return Relation{pods: c.Pods(), selectors: c.Services().Selectors(selectorOf)}
+	return Relation{pods: cluster.Pods(c), selectors: cluster.Services(c).Selectors(selectorOf)}
 }
 
 // Pods returns the Service's pods that hold an address, in no order.

@@ -9,50 +9,50 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Pods reads pods in compact form, and writes them by create, patch and delete.
-type Pods struct {
+// PodView reads pods in compact form, and writes them by create, patch and delete.
+type PodView struct {
 	View[*Pod]
 	byNode, byClaim Index[*Pod]
 }
 
-func newPods(v View[*Pod]) Pods {
-	return Pods{View: v, byNode: v.Index("node", (*Pod).NodeKeys), byClaim: v.Index("claim", (*Pod).ClaimKeys)}
+func newPods(v View[*Pod]) PodView {
+	return PodView{View: v, byNode: v.Index("node", (*Pod).NodeKeys), byClaim: v.Index("claim", (*Pod).ClaimKeys)}
 }
 
 // OnNode returns the node's pods, in no order.
-func (p Pods) OnNode(node types.NodeName) []*Pod { return p.byNode.Get(Key{Name: string(node)}) }
+func (p PodView) OnNode(node types.NodeName) []*Pod { return p.byNode.Get(Key{Name: string(node)}) }
 
 // LiveOnNode is OnNode, read from the server.
-func (p Pods) LiveOnNode(ctx context.Context, node types.NodeName) ([]*Pod, error) {
+func (p PodView) LiveOnNode(ctx context.Context, node types.NodeName) ([]*Pod, error) {
 	return p.LiveList(ctx, Query{Fields: fields.OneTermEqualSelector("spec.nodeName", string(node))})
 }
 
 // ByClaim returns the pods that mount the claim, in no order.
-func (p Pods) ByClaim(claim Key) []*Pod { return p.byClaim.Get(claim) }
+func (p PodView) ByClaim(claim Key) []*Pod { return p.byClaim.Get(claim) }
 
 // LiveByClaim is ByClaim, read from the server. It lists the claim's whole namespace.
-func (p Pods) LiveByClaim(ctx context.Context, claim Key) ([]*Pod, error) {
+func (p PodView) LiveByClaim(ctx context.Context, claim Key) ([]*Pod, error) {
 	pods, err := p.LiveList(ctx, Query{Namespace: claim.Namespace})
 	return slices.DeleteFunc(pods, func(pod *Pod) bool { return !slices.Contains(pod.ClaimKeys(), claim) }), err
 }
 
 // LiveWhole reads a namespace's pods from the server with all their fields. It is for rare questions only.
-func (p Pods) LiveWhole(ctx context.Context, namespace string) ([]*v1.Pod, error) {
+func (p PodView) LiveWhole(ctx context.Context, namespace string) ([]*v1.Pod, error) {
 	pods, _, err := p.cluster.shared.list(ctx, kind{API: p.API(), form: whole}, Query{Namespace: namespace})
 	return typed[*v1.Pod](pods), err
 }
 
 // Create makes a pod that is as good as any other with its generateName. See Resource.Create.
-func (p Pods) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) { return p.create(ctx, pod, "") }
+func (p PodView) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) { return p.create(ctx, pod, "") }
 
 // CreateFor makes a pod for one purpose, such as a node or an index. A name in
 // doubt is reused only for the same purpose.
-func (p Pods) CreateFor(ctx context.Context, purpose string, pod *v1.Pod) (*Pod, error) {
+func (p PodView) CreateFor(ctx context.Context, purpose string, pod *v1.Pod) (*Pod, error) {
 	return p.create(ctx, pod, purpose)
 }
 
 // RemoveFinalizer removes the finalizer, whatever else changed. A pod that is gone is no error.
-func (p Pods) RemoveFinalizer(ctx context.Context, pod *Pod, finalizer string) error {
+func (p PodView) RemoveFinalizer(ctx context.Context, pod *Pod, finalizer string) error {
 	if !slices.Contains(pod.Finalizers, finalizer) {
 		return nil
 	}
@@ -62,7 +62,7 @@ func (p Pods) RemoveFinalizer(ctx context.Context, pod *Pod, finalizer string) e
 
 // SetCondition sets one condition of a pod that has not changed since it was
 // read. It returns the pod as it now stands.
-func (p Pods) SetCondition(ctx context.Context, pod *Pod, c v1.PodCondition) (*Pod, error) {
+func (p PodView) SetCondition(ctx context.Context, pod *Pod, c v1.PodCondition) (*Pod, error) {
 	// Reason and message are spelled out so that empty ones replace the old.
 	condition := Fields{
 		"type": c.Type, "status": c.Status, "reason": c.Reason, "message": c.Message,

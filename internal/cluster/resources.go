@@ -85,164 +85,165 @@ func viewOf[T Object](c *Cluster) View[T] {
 			return View[T]{cluster: c, cache: c.need(k)}
 		}
 	}
-	panic("typedKinds lacks " + gvk.String()) // a test calls every accessor
+	panic("typedKinds lacks " + gvk.String()) // any start of the manager calls every accessor
 }
 
 func resourceOf[T Whole](c *Cluster) Resource[T] { return Resource[T]{viewOf[T](c)} }
 
 // Each accessor below starts the resource's watch, if need be, and makes the
-// controller wait for it. Call them in the constructor.
+// controller wait for it. Call them in the constructor. They are not methods,
+// because every package that names Cluster would then compile all their generic types.
 
 // Pods returns all pods, in compact form.
-func (c *Cluster) Pods() Pods { return newPods(viewOf[*Pod](c)) }
+func Pods(c *Cluster) PodView { return newPods(viewOf[*Pod](c)) }
 
 // Namespaces returns all Namespaces.
-func (c *Cluster) Namespaces() Resource[*v1.Namespace] { return resourceOf[*v1.Namespace](c) }
+func Namespaces(c *Cluster) Resource[*v1.Namespace] { return resourceOf[*v1.Namespace](c) }
 
 // Nodes returns all Nodes, without their image lists.
-func (c *Cluster) Nodes() Resource[*v1.Node] { return resourceOf[*v1.Node](c) }
+func Nodes(c *Cluster) Resource[*v1.Node] { return resourceOf[*v1.Node](c) }
 
 // Services returns all Services.
-func (c *Cluster) Services() Resource[*v1.Service] { return resourceOf[*v1.Service](c) }
+func Services(c *Cluster) Resource[*v1.Service] { return resourceOf[*v1.Service](c) }
 
 // Endpoints returns all Endpoints.
-func (c *Cluster) Endpoints() Resource[*v1.Endpoints] { return resourceOf[*v1.Endpoints](c) }
+func Endpoints(c *Cluster) Resource[*v1.Endpoints] { return resourceOf[*v1.Endpoints](c) }
 
 // ReplicationControllers returns all ReplicationControllers.
-func (c *Cluster) ReplicationControllers() Resource[*v1.ReplicationController] {
+func ReplicationControllers(c *Cluster) Resource[*v1.ReplicationController] {
 	return resourceOf[*v1.ReplicationController](c)
 }
 
 // Claims returns all PersistentVolumeClaims.
-func (c *Cluster) Claims() Resource[*v1.PersistentVolumeClaim] {
+func Claims(c *Cluster) Resource[*v1.PersistentVolumeClaim] {
 	return resourceOf[*v1.PersistentVolumeClaim](c)
 }
 
 // Volumes returns all PersistentVolumes.
-func (c *Cluster) Volumes() Resource[*v1.PersistentVolume] {
+func Volumes(c *Cluster) Resource[*v1.PersistentVolume] {
 	return resourceOf[*v1.PersistentVolume](c)
 }
 
 // ServiceAccounts returns all ServiceAccounts.
-func (c *Cluster) ServiceAccounts() Resource[*v1.ServiceAccount] {
+func ServiceAccounts(c *Cluster) Resource[*v1.ServiceAccount] {
 	return resourceOf[*v1.ServiceAccount](c)
 }
 
 // ResourceQuotas returns all ResourceQuotas.
-func (c *Cluster) ResourceQuotas() Resource[*v1.ResourceQuota] {
+func ResourceQuotas(c *Cluster) Resource[*v1.ResourceQuota] {
 	return resourceOf[*v1.ResourceQuota](c)
 }
 
 // ReplicaSets returns all ReplicaSets.
-func (c *Cluster) ReplicaSets() Resource[*appsv1.ReplicaSet] {
+func ReplicaSets(c *Cluster) Resource[*appsv1.ReplicaSet] {
 	return resourceOf[*appsv1.ReplicaSet](c)
 }
 
 // Deployments returns all Deployments.
-func (c *Cluster) Deployments() Resource[*appsv1.Deployment] {
+func Deployments(c *Cluster) Resource[*appsv1.Deployment] {
 	return resourceOf[*appsv1.Deployment](c)
 }
 
 // StatefulSets returns all StatefulSets.
-func (c *Cluster) StatefulSets() Resource[*appsv1.StatefulSet] {
+func StatefulSets(c *Cluster) Resource[*appsv1.StatefulSet] {
 	return resourceOf[*appsv1.StatefulSet](c)
 }
 
 // DaemonSets returns all DaemonSets.
-func (c *Cluster) DaemonSets() Resource[*appsv1.DaemonSet] { return resourceOf[*appsv1.DaemonSet](c) }
+func DaemonSets(c *Cluster) Resource[*appsv1.DaemonSet] { return resourceOf[*appsv1.DaemonSet](c) }
 
 // ControllerRevisions returns all ControllerRevisions.
-func (c *Cluster) ControllerRevisions() Resource[*appsv1.ControllerRevision] {
+func ControllerRevisions(c *Cluster) Resource[*appsv1.ControllerRevision] {
 	return resourceOf[*appsv1.ControllerRevision](c)
 }
 
 // Jobs returns all Jobs.
-func (c *Cluster) Jobs() Resource[*batchv1.Job] { return resourceOf[*batchv1.Job](c) }
+func Jobs(c *Cluster) Resource[*batchv1.Job] { return resourceOf[*batchv1.Job](c) }
 
 // CronJobs returns all CronJobs.
-func (c *Cluster) CronJobs() Resource[*batchv1.CronJob] { return resourceOf[*batchv1.CronJob](c) }
+func CronJobs(c *Cluster) Resource[*batchv1.CronJob] { return resourceOf[*batchv1.CronJob](c) }
 
 // Autoscalers returns all HorizontalPodAutoscalers.
-func (c *Cluster) Autoscalers() Resource[*autoscalingv2.HorizontalPodAutoscaler] {
+func Autoscalers(c *Cluster) Resource[*autoscalingv2.HorizontalPodAutoscaler] {
 	return resourceOf[*autoscalingv2.HorizontalPodAutoscaler](c)
 }
 
 // DisruptionBudgets returns all PodDisruptionBudgets.
-func (c *Cluster) DisruptionBudgets() Resource[*policyv1.PodDisruptionBudget] {
+func DisruptionBudgets(c *Cluster) Resource[*policyv1.PodDisruptionBudget] {
 	return resourceOf[*policyv1.PodDisruptionBudget](c)
 }
 
 // EndpointSlices returns all EndpointSlices.
-func (c *Cluster) EndpointSlices() Resource[*discoveryv1.EndpointSlice] {
+func EndpointSlices(c *Cluster) Resource[*discoveryv1.EndpointSlice] {
 	return resourceOf[*discoveryv1.EndpointSlice](c)
 }
 
 // Leases returns all Leases.
-func (c *Cluster) Leases() Resource[*coordinationv1.Lease] {
+func Leases(c *Cluster) Resource[*coordinationv1.Lease] {
 	return resourceOf[*coordinationv1.Lease](c)
 }
 
 // StorageClasses returns all StorageClasses.
-func (c *Cluster) StorageClasses() Resource[*storagev1.StorageClass] {
+func StorageClasses(c *Cluster) Resource[*storagev1.StorageClass] {
 	return resourceOf[*storagev1.StorageClass](c)
 }
 
 // VolumeAttachments returns all VolumeAttachments.
-func (c *Cluster) VolumeAttachments() Resource[*storagev1.VolumeAttachment] {
+func VolumeAttachments(c *Cluster) Resource[*storagev1.VolumeAttachment] {
 	return resourceOf[*storagev1.VolumeAttachment](c)
 }
 
 // CSIDrivers returns all CSIDrivers.
-func (c *Cluster) CSIDrivers() Resource[*storagev1.CSIDriver] {
+func CSIDrivers(c *Cluster) Resource[*storagev1.CSIDriver] {
 	return resourceOf[*storagev1.CSIDriver](c)
 }
 
 // CSINodes returns all CSINodes.
-func (c *Cluster) CSINodes() Resource[*storagev1.CSINode] { return resourceOf[*storagev1.CSINode](c) }
+func CSINodes(c *Cluster) Resource[*storagev1.CSINode] { return resourceOf[*storagev1.CSINode](c) }
 
 // VolumeAttributesClasses returns all VolumeAttributesClasses.
-func (c *Cluster) VolumeAttributesClasses() Resource[*storagev1.VolumeAttributesClass] {
+func VolumeAttributesClasses(c *Cluster) Resource[*storagev1.VolumeAttributesClass] {
 	return resourceOf[*storagev1.VolumeAttributesClass](c)
 }
 
 // SigningRequests returns all CertificateSigningRequests.
-func (c *Cluster) SigningRequests() Resource[*certificatesv1.CertificateSigningRequest] {
+func SigningRequests(c *Cluster) Resource[*certificatesv1.CertificateSigningRequest] {
 	return resourceOf[*certificatesv1.CertificateSigningRequest](c)
 }
 
 // ClusterRoles returns all ClusterRoles.
-func (c *Cluster) ClusterRoles() Resource[*rbacv1.ClusterRole] {
+func ClusterRoles(c *Cluster) Resource[*rbacv1.ClusterRole] {
 	return resourceOf[*rbacv1.ClusterRole](c)
 }
 
 // ServiceCIDRs returns all ServiceCIDRs.
-func (c *Cluster) ServiceCIDRs() Resource[*networkingv1.ServiceCIDR] {
+func ServiceCIDRs(c *Cluster) Resource[*networkingv1.ServiceCIDR] {
 	return resourceOf[*networkingv1.ServiceCIDR](c)
 }
 
 // ResourceClaims returns all ResourceClaims.
-func (c *Cluster) ResourceClaims() Resource[*resourcev1.ResourceClaim] {
+func ResourceClaims(c *Cluster) Resource[*resourcev1.ResourceClaim] {
 	return resourceOf[*resourcev1.ResourceClaim](c)
 }
 
 // ResourceClaimTemplates returns all ResourceClaimTemplates.
-func (c *Cluster) ResourceClaimTemplates() Resource[*resourcev1.ResourceClaimTemplate] {
+func ResourceClaimTemplates(c *Cluster) Resource[*resourcev1.ResourceClaimTemplate] {
 	return resourceOf[*resourcev1.ResourceClaimTemplate](c)
 }
 
 // AdmissionPolicies returns all ValidatingAdmissionPolicies.
-func (c *Cluster) AdmissionPolicies() Resource[*admissionregistrationv1.ValidatingAdmissionPolicy] {
+func AdmissionPolicies(c *Cluster) Resource[*admissionregistrationv1.ValidatingAdmissionPolicy] {
 	return resourceOf[*admissionregistrationv1.ValidatingAdmissionPolicy](c)
 }
 
 // ConfigMapsNamed returns, whole, the ConfigMaps of one name in one namespace,
 // or in all for the empty namespace. Write only ConfigMaps of that name through it.
-func (c *Cluster) ConfigMapsNamed(namespace, name string) Resource[*v1.ConfigMap] {
+func ConfigMapsNamed(c *Cluster, namespace, name string) Resource[*v1.ConfigMap] {
 	return selected[*v1.ConfigMap](c, namespaced(v1.SchemeGroupVersion, "ConfigMap", "configmaps", whole), namespace, metav1.ObjectNameField, name)
 }
 
 // SecretsOfType is the same for the Secrets of one type.
-func (c *Cluster) SecretsOfType(namespace string, secretType v1.SecretType) Resource[*v1.Secret] {
+func SecretsOfType(c *Cluster, namespace string, secretType v1.SecretType) Resource[*v1.Secret] {
 	return selected[*v1.Secret](c, namespaced(v1.SchemeGroupVersion, "Secret", "secrets", whole), namespace, "type", string(secretType))
 }
 

@@ -3,7 +3,6 @@ package cluster
 import (
 	"fmt"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"strconv"
 	"testing"
@@ -159,20 +158,11 @@ func TestPodEventLooksAtFewOfManySelectorsThatShareALabel(t *testing.T) {
 	}
 }
 
-func TestEveryAccessorHasAKind(t *testing.T) {
-	c := reflect.ValueOf(&Cluster{shared: &Shared{caches: map[kind]*cache{}}})
-	var called int
-	for method, call := range c.Methods() {
-		if method.Type.NumIn() != 1 || method.Type.NumOut() != 1 {
-			continue
+func TestEveryTypedKindIsKnownToTheCodec(t *testing.T) {
+	for _, k := range typedKinds {
+		if !codecScheme().Recognizes(k.GroupVersion().WithKind(k.Kind)) {
+			t.Errorf("%s cannot be decoded", k)
 		}
-		if _, isView := method.Type.Out(0).MethodByName("API"); isView {
-			call.Call(nil)
-			called++
-		}
-	}
-	if called < len(typedKinds) {
-		t.Fatalf("%d accessors for %d typed kinds", called, len(typedKinds))
 	}
 }
 

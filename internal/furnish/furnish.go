@@ -16,7 +16,7 @@ const workers = 4
 // New declares a controller that keeps a copy of blank, as fill leaves it, in each active namespace.
 func New[T cluster.Whole](c *cluster.Cluster, queue string, objects cluster.Resource[T], blank T, fill func(T)) engine.Controller {
 	return engine.New(c, engine.Spec[*v1.Namespace]{
-		Name: queue, For: c.Namespaces(), Workers: workers,
+		Name: queue, For: cluster.Namespaces(c), Workers: workers,
 		Only:    func(ns *v1.Namespace) bool { return ns.DeletionTimestamp == nil },
 		Changed: func(_, _ *v1.Namespace) bool { return false },
 		Watches: []engine.Watch{engine.Map(objects, func(o T) []cluster.Key {

@@ -38,7 +38,7 @@ type Use struct {
 // Resolver reads the caches. All resolvers of a process must have the same plugins, since they share indexes.
 type Resolver struct {
 	plugins volume.Set
-	pods    cluster.Pods
+	pods    cluster.PodView
 	claims  cluster.Resource[*v1.PersistentVolumeClaim]
 	volumes cluster.Resource[*v1.PersistentVolume]
 	// Both indexes file an object under its IDs and under their CSI drivers.
@@ -49,7 +49,7 @@ type Resolver struct {
 
 // New returns a resolver. Call it in the controller's constructor.
 func New(c *cluster.Cluster, plugins volume.Set) Resolver {
-	r := Resolver{c: c, plugins: plugins, pods: c.Pods(), claims: c.Claims(), volumes: c.Volumes()}
+	r := Resolver{c: c, plugins: plugins, pods: cluster.Pods(c), claims: cluster.Claims(c), volumes: cluster.Volumes(c)}
 	r.byID = r.volumes.Index("volume ID", func(pv *v1.PersistentVolume) []cluster.Key { return terms(plugins, volume.Spec{Persistent: pv}) })
 	r.inline = r.pods.Index("volume ID", func(pod *cluster.Pod) (keys []cluster.Key) {
 		for i := range pod.Volumes {
@@ -159,7 +159,7 @@ func (r Resolver) Watches(podChanged func(old, updated *cluster.Pod) bool) []eng
 			}
 			return nil
 		}),
-		engine.Map(r.c.CSIDrivers(), r.keysOfDriver),
+		engine.Map(cluster.CSIDrivers(r.c), r.keysOfDriver),
 	}
 }
 

@@ -34,11 +34,11 @@ func FromTemplate(owner cluster.Object, template *v1.PodTemplateSpec) *v1.Pod {
 // Writer makes and deletes an owner's pods, with upstream's events.
 type Writer struct {
 	cluster *cluster.Cluster
-	pods    cluster.Pods
+	pods    cluster.PodView
 }
 
 // NewWriter returns the controller's pod writer.
-func NewWriter(c *cluster.Cluster) Writer { return Writer{cluster: c, pods: c.Pods()} }
+func NewWriter(c *cluster.Cluster) Writer { return Writer{cluster: c, pods: cluster.Pods(c)} }
 
 // Create makes the pod. The purpose tells apart pods that cannot stand in for
 // each other, by node or by index; it is empty for plain replicas.

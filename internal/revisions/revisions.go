@@ -39,7 +39,7 @@ type Keeper[O cluster.Object] struct {
 
 // NewKeeper returns a keeper whose revisions carry their hash in the label.
 func NewKeeper[O cluster.Object](c *cluster.Cluster, owners cluster.View[O], selectorOf func(O) *metav1.LabelSelector, hashLabel string) Keeper[O] {
-	revisions := c.ControllerRevisions()
+	revisions := cluster.ControllerRevisions(c)
 	return Keeper[O]{cluster: c, revisions: revisions, owns: ownership.New(owners, revisions.View, selectorOf), hashLabel: hashLabel}
 }
 

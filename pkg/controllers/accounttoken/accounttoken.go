@@ -24,7 +24,7 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{Config: cfg, secrets: c.SecretsOfType("", v1.SecretTypeServiceAccountToken), accounts: c.ServiceAccounts()}
+	r := reconciler{Config: cfg, secrets: cluster.SecretsOfType(c, "", v1.SecretTypeServiceAccountToken), accounts: cluster.ServiceAccounts(c)}
 	byAccount := r.secrets.Index("account", func(secret *v1.Secret) []cluster.Key { return []cluster.Key{tokens.AccountOf(secret)} })
 	return engine.Group(
 		engine.New(c, engine.Spec[*v1.Secret]{

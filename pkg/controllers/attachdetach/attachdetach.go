@@ -40,7 +40,7 @@ type controller struct {
 	Config
 	cluster     *cluster.Cluster
 	resolver    podvolumes.Resolver
-	pods        cluster.Pods
+	pods        cluster.PodView
 	nodes       cluster.Resource[*v1.Node]
 	volumes     cluster.Resource[*v1.PersistentVolume]
 	drivers     cluster.Resource[*storagev1.CSIDriver]
@@ -59,7 +59,7 @@ type controller struct {
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	r := &controller{
 		Config: cfg, cluster: c, resolver: podvolumes.New(c, cfg.Plugins),
-		pods: c.Pods(), nodes: c.Nodes(), volumes: c.Volumes(), drivers: c.CSIDrivers(), attachments: c.VolumeAttachments(),
+		pods: cluster.Pods(c), nodes: cluster.Nodes(c), volumes: cluster.Volumes(c), drivers: cluster.CSIDrivers(c), attachments: cluster.VolumeAttachments(c),
 		departed: &departed{}, operations: volumeops.NewRunner(c), forced: newForcedDetaches(c),
 	}
 	r.records = &recordWriter{nodes: r.nodes}

@@ -43,7 +43,7 @@ type Config struct {
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	api := scales.New(c)
 	r := reconciler{
-		Config: cfg, cluster: c, autoscalers: c.Autoscalers(), pods: c.Pods(), scales: api, source: &source{api: api}, claims: newClaims(),
+		Config: cfg, cluster: c, autoscalers: cluster.Autoscalers(c), pods: cluster.Pods(c), scales: api, source: &source{api: api}, claims: newClaims(),
 		reconciles:   newTimedCount(c.Metrics(), "reconciliations_total", "reconciliation_duration_seconds", "reconciles of autoscalers"),
 		computations: newTimedCount(c.Metrics(), "metric_computation_total", "metric_computation_duration_seconds", "readings of metrics", "metric_type"),
 	}
@@ -62,7 +62,7 @@ type reconciler struct {
 	Config
 	cluster                  *cluster.Cluster
 	autoscalers              cluster.Resource[*autoscaler]
-	pods                     cluster.Pods
+	pods                     cluster.PodView
 	scales                   *scales.Client
 	source                   *source
 	claims                   *claims

@@ -25,8 +25,8 @@ type Config struct{}
 func New(c *cluster.Cluster, _ Config) engine.Controller {
 	info := cluster.Key{Namespace: metav1.NamespacePublic, Name: bootstrapapi.ConfigMapClusterInfo}
 	r := reconciler{
-		cluster: c, infos: c.ConfigMapsNamed(info.Namespace, info.Name),
-		tokens: c.SecretsOfType(metav1.NamespaceSystem, bootstrapapi.SecretTypeBootstrapToken),
+		cluster: c, infos: cluster.ConfigMapsNamed(c, info.Namespace, info.Name),
+		tokens: cluster.SecretsOfType(c, metav1.NamespaceSystem, bootstrapapi.SecretTypeBootstrapToken),
 	}
 	return engine.New(c, engine.Spec[*v1.ConfigMap]{
 		Name: "bootstrap_signer_queue", For: r.infos, Reconcile: r.reconcile,

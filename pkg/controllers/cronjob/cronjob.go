@@ -29,7 +29,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, cronJobs: c.CronJobs(), jobs: c.Jobs(), skew: promauto.With(c.Metrics()).NewHistogram(prometheus.HistogramOpts{
+	r := reconciler{cluster: c, cronJobs: cluster.CronJobs(c), jobs: cluster.Jobs(c), skew: promauto.With(c.Metrics()).NewHistogram(prometheus.HistogramOpts{
 		Name: "cronjob_controller_job_creation_skew_duration_seconds", Help: "Time from a tick to the creation of its Job.",
 		Buckets: prometheus.ExponentialBuckets(1, 2, 10),
 	})}

@@ -30,7 +30,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	r := reconciler{cluster: c, requests: c.SigningRequests()}
+	r := reconciler{cluster: c, requests: cluster.SigningRequests(c)}
 	return engine.New(c, engine.Spec[*csr.Request]{
 		Name: "certificate", For: r.requests, Workers: workers, Reconcile: r.reconcile,
 		Only: func(request *csr.Request) bool {

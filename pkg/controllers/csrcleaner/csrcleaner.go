@@ -23,7 +23,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	requests := c.SigningRequests()
+	requests := cluster.SigningRequests(c)
 	return engine.New(c, engine.Spec[*csr.Request]{
 		Name: "certificate_cleaner", For: requests, Only: func(request *csr.Request) bool { return request.DeletionTimestamp == nil },
 		Reconcile: func(ctx context.Context, request *csr.Request) engine.Result {

@@ -28,7 +28,7 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{Config: cfg, cluster: c, requests: c.SigningRequests()}
+	r := reconciler{Config: cfg, cluster: c, requests: cluster.SigningRequests(c)}
 	return engine.New(c, engine.Spec[*csr.Request]{
 		Name: "certificate_signing", For: r.requests, Workers: workers, Reconcile: r.reconcile,
 		Only: func(request *csr.Request) bool {

@@ -26,9 +26,9 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, sets: c.DaemonSets(), nodes: c.Nodes(), writer: replicas.NewWriter(c)}
+	r := reconciler{cluster: c, sets: cluster.DaemonSets(c), nodes: cluster.Nodes(c), writer: replicas.NewWriter(c)}
 	selectorOf := func(set *appsv1.DaemonSet) *metav1.LabelSelector { return set.Spec.Selector }
-	r.owns = ownership.New(r.sets.View, c.Pods().View, selectorOf)
+	r.owns = ownership.New(r.sets.View, cluster.Pods(c).View, selectorOf)
 	r.history = revisions.NewKeeper(c, r.sets.View, selectorOf, appsv1.DefaultDaemonSetUniqueLabelKey)
 	return engine.New(c, engine.Spec[*appsv1.DaemonSet]{
 		Name: "daemonset", For: r.sets, Workers: cfg.Workers, Reconcile: r.reconcile,

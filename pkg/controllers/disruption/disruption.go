@@ -26,8 +26,8 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	o := owners{replicaSets: c.ReplicaSets(), deployments: c.Deployments(), statefulSets: c.StatefulSets(), controllers: c.ReplicationControllers(), scales: scales.New(c)}
-	r := reconciler{cluster: c, budgets: c.DisruptionBudgets(), pods: c.Pods(), owners: o}
+	o := owners{replicaSets: cluster.ReplicaSets(c), deployments: cluster.Deployments(c), statefulSets: cluster.StatefulSets(c), controllers: cluster.ReplicationControllers(c), scales: scales.New(c)}
+	r := reconciler{cluster: c, budgets: cluster.DisruptionBudgets(c), pods: cluster.Pods(c), owners: o}
 	r.selectors = r.budgets.Selectors(func(b *budget) *metav1.LabelSelector { return b.Spec.Selector })
 	return engine.Group(
 		engine.New(c, engine.Spec[*budget]{
@@ -48,7 +48,7 @@ type reconciler struct {
 	cluster   *cluster.Cluster
 	budgets   cluster.Resource[*budget]
 	selectors cluster.Selectors[*budget]
-	pods      cluster.Pods
+	pods      cluster.PodView
 	owners    owners
 }
 

@@ -31,7 +31,7 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, services: c.Services(), endpoints: c.Endpoints(), backends: backends.New(c)}
+	r := reconciler{cluster: c, services: cluster.Services(c), endpoints: cluster.Endpoints(c), backends: backends.New(c)}
 	return engine.New(c, engine.Spec[*v1.Service]{
 		Name: "endpoint", For: r.services, Only: backends.Selects, Workers: cfg.Workers,
 		Watches: []engine.Watch{

@@ -30,9 +30,9 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	services := c.Services()
+	services := cluster.Services(c)
 	r := reconciler{
-		cluster: c, pods: c.Pods(), nodes: c.Nodes(), slices: c.EndpointSlices(), backends: backends.New(c),
+		cluster: c, pods: cluster.Pods(c), nodes: cluster.Nodes(c), slices: cluster.EndpointSlices(c), backends: backends.New(c),
 		maxPerSlice: cfg.MaxEndpointsPerSlice, metrics: newMetrics(c.Metrics()),
 	}
 	r.byService = r.slices.Index("selector-service", serviceOf)
@@ -56,7 +56,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 
 type reconciler struct {
 	cluster     *cluster.Cluster
-	pods        cluster.Pods
+	pods        cluster.PodView
 	nodes       cluster.Resource[*v1.Node]
 	slices      cluster.Resource[*discoveryv1.EndpointSlice]
 	byService   cluster.Index[*discoveryv1.EndpointSlice]

@@ -27,9 +27,9 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	counter := func(name, help string) prometheus.Counter {
 		return promauto.With(c.Metrics()).NewCounter(prometheus.CounterOpts{Subsystem: "ephemeral_volume_controller", Name: name, Help: help})
 	}
-	pods := c.Pods()
+	pods := cluster.Pods(c)
 	r := reconciler{
-		cluster: c, claims: c.Claims(),
+		cluster: c, claims: cluster.Claims(c),
 		creates: counter("create_total", "Tries to create a claim."), failures: counter("create_failures_total", "Failed tries to create a claim."),
 	}
 	return engine.New(c, engine.Spec[*cluster.Pod]{

@@ -26,7 +26,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, jobs: c.Jobs(), pods: c.Pods(), writer: replicas.NewWriter(c), metrics: newMetrics(c.Metrics())}
+	r := reconciler{cluster: c, jobs: cluster.Jobs(c), pods: cluster.Pods(c), writer: replicas.NewWriter(c), metrics: newMetrics(c.Metrics())}
 	r.owns = ownership.New(r.jobs.View, r.pods.View, func(job *batchv1.Job) *metav1.LabelSelector { return job.Spec.Selector })
 	r.owns.Finalizer = finalizer
 	return engine.Group(
@@ -44,7 +44,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 type reconciler struct {
 	cluster *cluster.Cluster
 	jobs    cluster.Resource[*batchv1.Job]
-	pods    cluster.Pods
+	pods    cluster.PodView
 	owns    ownership.Relation[*batchv1.Job, *cluster.Pod]
 	writer  replicas.Writer
 	metrics *metrics

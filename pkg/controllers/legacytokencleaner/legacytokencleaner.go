@@ -31,8 +31,8 @@ type Config struct{ UnusedPeriod time.Duration }
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	r := reconciler{
-		Config: cfg, cluster: c, secrets: c.SecretsOfType("", v1.SecretTypeServiceAccountToken), accounts: c.ServiceAccounts(),
-		tracking: c.ConfigMapsNamed(metav1.NamespaceSystem, trackingName), pods: c.Pods(),
+		Config: cfg, cluster: c, secrets: cluster.SecretsOfType(c, "", v1.SecretTypeServiceAccountToken), accounts: cluster.ServiceAccounts(c),
+		tracking: cluster.ConfigMapsNamed(c, metav1.NamespaceSystem, trackingName), pods: cluster.Pods(c),
 	}
 	return engine.New(c, engine.Spec[*v1.Secret]{
 		Name: "legacy_token_cleaner", For: r.secrets, Resync: day, Reconcile: r.reconcile,
@@ -48,7 +48,7 @@ type reconciler struct {
 	secrets  cluster.Resource[*v1.Secret]
 	accounts cluster.Resource[*v1.ServiceAccount]
 	tracking cluster.Resource[*v1.ConfigMap]
-	pods     cluster.Pods
+	pods     cluster.PodView
 }
 
 // wholeDayBefore reports whether all of the date, which the API server writes in UTC, lies before the time.

@@ -32,7 +32,7 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{Config: cfg, cluster: c, services: c.Services(), endpoints: c.Endpoints(), slices: c.EndpointSlices()}
+	r := reconciler{Config: cfg, cluster: c, services: cluster.Services(c), endpoints: cluster.Endpoints(c), slices: cluster.EndpointSlices(c)}
 	r.mirrors = r.slices.Index("mirror-of", mirrorOf)
 	return engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
 		Name: "endpoint_slice_mirroring", Workers: cfg.Workers, Reconcile: r.reconcile,

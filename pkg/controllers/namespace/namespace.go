@@ -30,7 +30,7 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, namespaces: c.Namespaces(), pods: c.Pods()}
+	r := reconciler{cluster: c, namespaces: cluster.Namespaces(c), pods: cluster.Pods(c)}
 	return engine.New(c, engine.Spec[*v1.Namespace]{
 		Name: "namespace", For: r.namespaces, Only: pending, Workers: cfg.Workers, Resync: cfg.SyncPeriod, Reconcile: r.reconcile,
 		Changed: func(_, _ *v1.Namespace) bool { return false }, // our own conditions are no news
@@ -41,7 +41,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 type reconciler struct {
 	cluster    *cluster.Cluster
 	namespaces cluster.Resource[*v1.Namespace]
-	pods       cluster.Pods
+	pods       cluster.PodView
 }
 
 // progress is what earlier passes over one namespace found.

@@ -24,7 +24,7 @@ type Config struct{ Layout podranges.Layout }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := &reconciler{Config: cfg, cluster: c, nodes: c.Nodes(), reserved: map[types.UID][]netip.Prefix{}}
+	r := &reconciler{Config: cfg, cluster: c, nodes: cluster.Nodes(c), reserved: map[types.UID][]netip.Prefix{}}
 	without := r.nodes.Index("without-range", func(node *v1.Node) []cluster.Key {
 		if len(node.Spec.PodCIDRs) == 0 {
 			return []cluster.Key{{}}

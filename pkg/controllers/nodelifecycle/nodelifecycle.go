@@ -37,7 +37,7 @@ type Config struct {
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	r := reconciler{
-		Config: cfg, cluster: c, nodes: c.Nodes(), pods: c.Pods(),
+		Config: cfg, cluster: c, nodes: cluster.Nodes(c), pods: cluster.Pods(c),
 		heartbeats: heartbeat.New(c, cfg.GracePeriod), zones: &zones{Config: cfg}, metrics: newMetrics(c.Metrics()),
 	}
 	return engine.Group(
@@ -57,7 +57,7 @@ type reconciler struct {
 	Config
 	cluster    *cluster.Cluster
 	nodes      cluster.Resource[*v1.Node]
-	pods       cluster.Pods
+	pods       cluster.PodView
 	heartbeats *heartbeat.Monitor
 	zones      *zones
 	metrics    *metrics

@@ -27,7 +27,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	nodes := c.Nodes()
+	nodes := cluster.Nodes(c)
 	all := nodes.Index("all", func(*v1.Node) []cluster.Key { return []cluster.Key{{}} })
 	var fitting []tier // only the watch touches it
 	resized := func(change cluster.Change[*v1.Node]) []cluster.Key {

@@ -37,7 +37,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 		return promauto.With(c.Metrics()).NewCounterVec(prometheus.CounterOpts{Subsystem: "pod_gc_collector", Name: name, Help: help}, []string{"namespace", "reason"})
 	}
 	r := reconciler{
-		Config: cfg, cluster: c, pods: c.Pods(), nodes: c.Nodes(),
+		Config: cfg, cluster: c, pods: cluster.Pods(c), nodes: cluster.Nodes(c),
 		attempts: counter("force_delete_pods_total", "Pods that the collector set out to delete by force."),
 		failures: counter("force_delete_pod_errors_total", "Deletions by force that failed."),
 	}
@@ -61,7 +61,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 type reconciler struct {
 	Config
 	cluster            *cluster.Cluster
-	pods               cluster.Pods
+	pods               cluster.PodView
 	nodes              cluster.Resource[*v1.Node]
 	ended              cluster.Index[*cluster.Pod]
 	attempts, failures *prometheus.CounterVec

@@ -22,7 +22,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	policies := c.AdmissionPolicies()
+	policies := cluster.AdmissionPolicies(c)
 	return engine.New(c, engine.Spec[*policy]{
 		Name: "validatingadmissionpolicy-status", For: policies, Workers: cfg.Workers,
 		Only: func(p *policy) bool { return p.Status.ObservedGeneration < p.Generation },

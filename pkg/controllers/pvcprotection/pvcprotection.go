@@ -21,7 +21,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{claims: c.Claims(), pods: c.Pods(), lists: &sharedLists{}}
+	r := reconciler{claims: cluster.Claims(c), pods: cluster.Pods(c), lists: &sharedLists{}}
 	return engine.New(c, engine.Spec[*v1.PersistentVolumeClaim]{
 		Name: "pvcprotection", For: r.claims, Workers: cfg.Workers, Reconcile: r.reconcile,
 		Only: func(claim *v1.PersistentVolumeClaim) bool {
@@ -33,7 +33,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 
 type reconciler struct {
 	claims cluster.Resource[*v1.PersistentVolumeClaim]
-	pods   cluster.Pods
+	pods   cluster.PodView
 	lists  *sharedLists
 }
 

@@ -17,7 +17,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	volumes := c.Volumes()
+	volumes := cluster.Volumes(c)
 	return engine.New(c, engine.Spec[*v1.PersistentVolume]{
 		Name: "pvprotection", For: volumes, Workers: cfg.Workers,
 		Reconcile: func(ctx context.Context, pv *v1.PersistentVolume) engine.Result {

@@ -28,26 +28,26 @@ type Config struct {
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	if cfg.ReplicationControllers {
-		return declare(c, cfg, "replicationmanager", c.ReplicationControllers(), replicationControllerKind())
+		return declare(c, cfg, "replicationmanager", cluster.ReplicationControllers(c), replicationControllerKind())
 	}
-	return declare(c, cfg, "replicaset", c.ReplicaSets(), replicaSetKind())
+	return declare(c, cfg, "replicaset", cluster.ReplicaSets(c), replicaSetKind())
 }
 
 type reconciler[T cluster.Whole] struct {
 	kind[T]
 	cluster *cluster.Cluster
 	sets    cluster.Resource[T]
-	pods    cluster.Pods
+	pods    cluster.PodView
 	owns    ownership.Relation[T, *cluster.Pod]
 	writer  replicas.Writer
 	zoneOf  func(*cluster.Pod) string // nil unless zones are balanced
 }
 
 func declare[T cluster.Whole](c *cluster.Cluster, cfg Config, queue string, sets cluster.Resource[T], k kind[T]) engine.Controller {
-	r := reconciler[T]{kind: k, cluster: c, sets: sets, pods: c.Pods(), writer: replicas.NewWriter(c)}
+	r := reconciler[T]{kind: k, cluster: c, sets: sets, pods: cluster.Pods(c), writer: replicas.NewWriter(c)}
 	r.owns = ownership.New(sets.View, r.pods.View, func(set T) *metav1.LabelSelector { return k.spec(set).selector })
 	if cfg.BalanceZones {
-		r.zoneOf = zonesFrom(c.Nodes())
+		r.zoneOf = zonesFrom(cluster.Nodes(c))
 	}
 	r.owns.Ignore = func(pod *cluster.Pod) bool { return !pod.Active() }
 	return engine.New(c, engine.Spec[T]{

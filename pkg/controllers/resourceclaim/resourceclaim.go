@@ -29,7 +29,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	r := reconciler{cluster: c, pods: c.Pods(), claims: c.ResourceClaims(), templates: c.ResourceClaimTemplates()}
+	r := reconciler{cluster: c, pods: cluster.Pods(c), claims: cluster.ResourceClaims(c), templates: cluster.ResourceClaimTemplates(c)}
 	byClaim, byTemplate := r.pods.Index("resource-claim", claimKeys), r.pods.Index("resource-claim-template", templateKeys)
 	return engine.Group(
 		engine.New(c, engine.Spec[*cluster.Pod]{
@@ -53,7 +53,7 @@ func New(c *cluster.Cluster, _ Config) engine.Controller {
 
 type reconciler struct {
 	cluster   *cluster.Cluster
-	pods      cluster.Pods
+	pods      cluster.PodView
 	claims    cluster.Resource[*resourcev1.ResourceClaim]
 	templates cluster.Resource[*resourcev1.ResourceClaimTemplate]
 }

@@ -40,7 +40,7 @@ type reconciler struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := &reconciler{cluster: c, quotas: c.ResourceQuotas(), follower: discovery.NewFollower(c)}
+	r := &reconciler{cluster: c, quotas: cluster.ResourceQuotas(c), follower: discovery.NewFollower(c)}
 	r.views.Store(&views{})
 	return engine.New(c, engine.Spec[*v1.ResourceQuota]{
 		Name: "resourcequota_primary", For: r.quotas, Workers: cfg.Workers, Resync: cfg.SyncPeriod, Reconcile: r.reconcile,

@@ -21,7 +21,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	roles := c.ClusterRoles()
+	roles := cluster.ClusterRoles(c)
 	aggregating := roles.Index("aggregating", func(role *rbacv1.ClusterRole) []cluster.Key {
 		if aggregates(role) {
 			return []cluster.Key{{}}

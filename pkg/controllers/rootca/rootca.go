@@ -24,7 +24,7 @@ type Config struct {
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	return furnish.New(c, "root_ca_cert_publisher", c.ConfigMapsNamed("", name), &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, func(m *v1.ConfigMap) {
+	return furnish.New(c, "root_ca_cert_publisher", cluster.ConfigMapsNamed(c, "", name), &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, func(m *v1.ConfigMap) {
 		m.Data = map[string]string{v1.ServiceAccountRootCAKey: cfg.Bundle}
 		if m.Annotations[descriptionAnnotation] == "" { // upstream's wording is as good as ours
 			metav1.SetMetaDataAnnotation(&m.ObjectMeta, descriptionAnnotation, description)

@@ -24,7 +24,7 @@ type Config struct{ Plugins volume.Set }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := &reconciler{cluster: c, resolver: podvolumes.New(c, cfg.Plugins), drivers: c.CSIDrivers()}
+	r := &reconciler{cluster: c, resolver: podvolumes.New(c, cfg.Plugins), drivers: cluster.CSIDrivers(c)}
 	ended := func(old, updated *cluster.Pod) bool { return old.Ended() != updated.Ended() }
 	return engine.NewKeyed(c, engine.KeySpec[podvolumes.Key]{
 		Name: "selinux_warning", Workers: 1, Reconcile: r.reconcile,

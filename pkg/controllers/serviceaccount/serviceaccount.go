@@ -15,5 +15,5 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	return furnish.New(c, "serviceaccount", c.ServiceAccounts(), &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, func(*v1.ServiceAccount) {})
+	return furnish.New(c, "serviceaccount", cluster.ServiceAccounts(c), &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, func(*v1.ServiceAccount) {})
 }

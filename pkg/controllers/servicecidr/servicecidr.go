@@ -30,7 +30,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	r := reconciler{cluster: c, ranges: c.ServiceCIDRs(), addresses: c.Metadata(cluster.API{
+	r := reconciler{cluster: c, ranges: cluster.ServiceCIDRs(c), addresses: c.Metadata(cluster.API{
 		GroupVersionResource: networkingv1.SchemeGroupVersion.WithResource("ipaddresses"), Kind: "IPAddress",
 	})}
 	deleted := func() []cluster.Key {

@@ -31,7 +31,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, sets: c.StatefulSets(), pods: c.Pods(), claims: c.Claims()}
+	r := reconciler{cluster: c, sets: cluster.StatefulSets(c), pods: cluster.Pods(c), claims: cluster.Claims(c)}
 	selectorOf := func(set *appsv1.StatefulSet) *metav1.LabelSelector { return set.Spec.Selector }
 	r.owns = ownership.New(r.sets.View, r.pods.View, selectorOf)
 	r.owns.Belongs = func(set *appsv1.StatefulSet, pod *cluster.Pod) bool {
@@ -55,7 +55,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 type reconciler struct {
 	cluster *cluster.Cluster
 	sets    cluster.Resource[*appsv1.StatefulSet]
-	pods    cluster.Pods
+	pods    cluster.PodView
 	claims  cluster.Resource[*v1.PersistentVolumeClaim]
 	owns    ownership.Relation[*appsv1.StatefulSet, *cluster.Pod]
 	history revisions.Keeper[*appsv1.StatefulSet]

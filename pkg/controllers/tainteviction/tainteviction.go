@@ -35,7 +35,7 @@ type Config struct {
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	f := promauto.With(prometheus.WrapRegistererWithPrefix("taint_eviction_controller_", c.Metrics()))
 	r := reconciler{
-		Config: cfg, cluster: c, nodes: c.Nodes(), pods: c.Pods(), heartbeats: heartbeat.New(c, cfg.GracePeriod),
+		Config: cfg, cluster: c, nodes: cluster.Nodes(c), pods: cluster.Pods(c), heartbeats: heartbeat.New(c, cfg.GracePeriod),
 		deletions: f.NewCounter(prometheus.CounterOpts{Name: "pod_deletions_total", Help: "Pods deleted for a NoExecute taint."}),
 		latency: f.NewHistogram(prometheus.HistogramOpts{
 			Name: "pod_deletion_duration_seconds", Help: "Time from the end of a pod's toleration to its deletion.",
@@ -52,7 +52,7 @@ type reconciler struct {
 	Config
 	cluster    *cluster.Cluster
 	nodes      cluster.Resource[*v1.Node]
-	pods       cluster.Pods
+	pods       cluster.PodView
 	heartbeats *heartbeat.Monitor
 	deletions  prometheus.Counter
 	latency    prometheus.Histogram

@@ -18,7 +18,7 @@ type Config struct{}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, _ Config) engine.Controller {
-	tokens := c.SecretsOfType(metav1.NamespaceSystem, bootstrapapi.SecretTypeBootstrapToken)
+	tokens := cluster.SecretsOfType(c, metav1.NamespaceSystem, bootstrapapi.SecretTypeBootstrapToken)
 	return engine.New(c, engine.Spec[*v1.Secret]{
 		Name: "token_cleaner", For: tokens, Only: func(token *v1.Secret) bool { return token.DeletionTimestamp == nil },
 		Reconcile: func(ctx context.Context, token *v1.Secret) engine.Result {

@@ -21,7 +21,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, jobs: c.Jobs(), delay: promauto.With(c.Metrics()).NewHistogram(prometheus.HistogramOpts{
+	r := reconciler{cluster: c, jobs: cluster.Jobs(c), delay: promauto.With(c.Metrics()).NewHistogram(prometheus.HistogramOpts{
 		Name: "ttl_after_finished_controller_job_deletion_duration_seconds", Help: "Time from a Job's expiry to its deletion.",
 		Buckets: prometheus.ExponentialBuckets(0.1, 2, 14),
 	})}

@@ -21,7 +21,7 @@ type Config struct{ Workers int }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{classes: c.VolumeAttributesClasses(), volumes: newUsers(c.Volumes(), ofVolume), claims: newUsers(c.Claims(), ofClaim)}
+	r := reconciler{classes: cluster.VolumeAttributesClasses(c), volumes: newUsers(cluster.Volumes(c), ofVolume), claims: newUsers(cluster.Claims(c), ofClaim)}
 	return engine.New(c, engine.Spec[*storagev1.VolumeAttributesClass]{
 		Name: "vacprotection", For: r.classes, Workers: cfg.Workers, Reconcile: r.reconcile,
 		Watches: []engine.Watch{engine.Map(r.volumes.all, ofVolume), engine.Map(r.claims.all, ofClaim)},

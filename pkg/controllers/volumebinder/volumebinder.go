@@ -49,7 +49,7 @@ type binder struct {
 	volumes cluster.Resource[*persistentVolume]
 	classes cluster.Resource[*storagev1.StorageClass]
 	nodes   cluster.Resource[*v1.Node]
-	pods    cluster.Pods
+	pods    cluster.PodView
 
 	claimsByVolume, seekingByClass, claimsByProvisionedName cluster.Index[*claim]
 	volumesByClaim, freeByClass, volumesByStorage           cluster.Index[*persistentVolume]
@@ -64,7 +64,7 @@ type binder struct {
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	b := &binder{
-		Config: cfg, cluster: c, claims: c.Claims(), volumes: c.Volumes(), classes: c.StorageClasses(), nodes: c.Nodes(), pods: c.Pods(),
+		Config: cfg, cluster: c, claims: cluster.Claims(c), volumes: cluster.Volumes(c), classes: cluster.StorageClasses(c), nodes: cluster.Nodes(c), pods: cluster.Pods(c),
 		picks: &picks{}, operations: volumeops.NewRunner(c),
 	}
 	b.metrics = newMetrics(b)

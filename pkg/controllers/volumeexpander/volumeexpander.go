@@ -31,7 +31,7 @@ type claim = v1.PersistentVolumeClaim
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := reconciler{cluster: c, plugins: cfg.Plugins, claims: c.Claims(), volumes: c.Volumes(), operations: volumeops.NewRunner(c)}
+	r := reconciler{cluster: c, plugins: cfg.Plugins, claims: cluster.Claims(c), volumes: cluster.Volumes(c), operations: volumeops.NewRunner(c)}
 	return engine.New(c, engine.Spec[*claim]{
 		Name: "volume_expand", For: r.claims, Workers: cfg.Workers, Reconcile: r.reconcile,
 		Watches: []engine.Watch{engine.Map(r.volumes, func(pv *v1.PersistentVolume) []cluster.Key {
