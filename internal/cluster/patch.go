@@ -26,6 +26,8 @@ type Patch struct {
 	// IfUnchanged makes the patch fail with a conflict if the object has
 	// changed since it was read. Set it when the decision depends on the object.
 	IfUnchanged bool
+	// ApplyAs makes it a forced server-side apply by this field manager.
+	ApplyAs string
 }
 
 // Patch applies the patch and returns the object as it now stands.
@@ -40,17 +42,19 @@ func (v View[T]) Patch(ctx context.Context, object T, patch Patch) (T, error) {
 	fields := Fields{}
 	maps.Copy(fields, patch.Body)
 	fields["metadata"] = guarded
+	patchType, req := types.MergePatchType, v.request(http.MethodPatch, object.GetNamespace(), object.GetName(), patch.Subresource)
+	switch {
+	case patch.ApplyAs != "":
+		patchType, req = types.ApplyYAMLPatchType, req.Param("fieldManager", patch.ApplyAs).Param("force", "true")
+		fields["apiVersion"], fields["kind"], guarded["name"] = v.cache.kind.GroupVersion().String(), v.cache.kind.Kind, object.GetName()
+	case patch.Strategic:
+		patchType = types.StrategicMergePatchType
+	}
 	body, err := json.Marshal(fields)
 	if err != nil {
 		return object, fmt.Errorf("encode a patch of %s: %w", KeyOf(object), err)
 	}
-	patchType := types.MergePatchType
-	if patch.Strategic {
-		patchType = types.StrategicMergePatchType
-	}
-	req := v.request(http.MethodPatch, object.GetNamespace(), object.GetName(), patch.Subresource).
-		SetHeader("Content-Type", string(patchType)).Body(body)
-	written, err := v.store(ctx, req, v.doubtAbout(object))
+	written, err := v.store(ctx, req.SetHeader("Content-Type", string(patchType)).Body(body), v.doubtAbout(object))
 	if err != nil {
 		return object, err
 	}

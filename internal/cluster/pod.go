@@ -78,6 +78,17 @@ type PodDetails struct {
 	// It is kept once the pod has ended or is being deleted.
 	Exits                 []Exit
 	ResourceClaimStatuses []v1.PodResourceClaimStatus
+	// Resizes lists the containers and sidecars whose resources on the node are not those of their spec.
+	Resizes []Resize
+}
+
+// Resize is what a container has while it is being resized in place.
+type Resize struct {
+	Container string
+	// Allocated is the requests that the kubelet has admitted.
+	Allocated v1.ResourceList
+	// Actual is what the container runs with.
+	Actual v1.ResourceRequirements
 }
 
 // Exit is how a container ended.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -68,8 +69,9 @@ func (c *podCompactor) compact(in *v1.Pod) *Pod {
 	details := PodDetails{Reason: in.Status.Reason, Message: in.Status.Message, ResourceClaimStatuses: in.Status.ResourceClaimStatuses}
 	details.Conditions = pod.takeConditions(in.Status.Conditions)
 	details.Exits = pod.takeContainerStatuses(&in.Status)
+	details.Resizes = append(resizes(pod.Spec.Containers, in.Status.ContainerStatuses, false), resizes(pod.Spec.InitContainers, in.Status.InitContainerStatuses, true)...)
 	pod.Details = c.noDetails
-	if details.Reason != "" || details.Message != "" || len(details.Conditions)+len(details.Exits)+len(details.ResourceClaimStatuses) > 0 {
+	if details.Reason != "" || details.Message != "" || len(details.Conditions)+len(details.Exits)+len(details.ResourceClaimStatuses)+len(details.Resizes) > 0 {
 		pod.Details = new(details)
 	}
 	return pod
@@ -122,6 +124,23 @@ func (p *Pod) takeContainerStatuses(status *v1.PodStatus) (exits []Exit) {
 		}
 	}
 	return exits
+}
+
+func resizes(containers []Container, statuses []v1.ContainerStatus, onlySidecars bool) (found []Resize) {
+	same := func(a, b v1.ResourceList) bool { return maps.EqualFunc(a, b, resource.Quantity.Equal) }
+	for i := range statuses {
+		s := &statuses[i]
+		at := slices.IndexFunc(containers, func(c Container) bool { return c.Name == s.Name && (c.Sidecar || !onlySidecars) })
+		if at < 0 || s.Resources == nil {
+			continue
+		}
+		want := containers[at].Resources
+		if !same(want.Requests, s.Resources.Requests) || !same(want.Limits, s.Resources.Limits) ||
+			len(s.AllocatedResources) > 0 && !same(want.Requests, s.AllocatedResources) {
+			found = append(found, Resize{Container: s.Name, Allocated: s.AllocatedResources, Actual: *s.Resources})
+		}
+	}
+	return found
 }
 
 // started tells a real exit from the one that a kubelet invents for a container that it never found.
