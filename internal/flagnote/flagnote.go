@@ -4,6 +4,8 @@ package flagnote
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -15,26 +17,31 @@ const (
 	ignoredKey    = "trimtab.io/ignored"
 )
 
-// SetController notes that only this controller reads the flag.
-func SetController(flag *pflag.Flag, name catalog.Name) { annotate(flag, controllerKey, string(name)) }
+// AddController notes a controller that reads the flag. Nothing but those noted may read it.
+func AddController(flag *pflag.Flag, name catalog.Name) { annotate(flag, controllerKey, string(name)) }
 
 // SetIgnored notes that nothing reads the flag, and why.
 func SetIgnored(flag *pflag.Flag, why string) { annotate(flag, ignoredKey, why) }
 
-// NoEffect says why the flag has no effect in this release, or returns "".
-func NoEffect(flag *pflag.Flag, built func(catalog.Name) bool) string {
+// NoEffect says why the flag has no effect, or returns "". WhyOff does the same for a controller.
+func NoEffect(flag *pflag.Flag, whyOff func(catalog.Name) string) string {
 	if why := flag.Annotations[ignoredKey]; len(why) > 0 {
 		return why[0]
 	}
-	if name := flag.Annotations[controllerKey]; len(name) > 0 && !built(catalog.Name(name[0])) {
-		return fmt.Sprintf("this release has no %s", name[0])
+	var reasons []string
+	for _, name := range flag.Annotations[controllerKey] {
+		why := whyOff(catalog.Name(name))
+		if why == "" || slices.Contains(strings.Fields(why), "--"+flag.Name) { // turning it off is an effect
+			return ""
+		}
+		reasons = append(reasons, fmt.Sprintf("%s does not run, since %s", name, why))
 	}
-	return ""
+	return strings.Join(reasons, "; ")
 }
 
 func annotate(flag *pflag.Flag, key, value string) {
 	if flag.Annotations == nil {
 		flag.Annotations = map[string][]string{}
 	}
-	flag.Annotations[key] = []string{value}
+	flag.Annotations[key] = append(flag.Annotations[key], value)
 }

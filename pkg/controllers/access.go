@@ -70,9 +70,6 @@ func rootCA(env Environment) ([]byte, error) {
 
 func accountTokens(env Environment) (declare, error) {
 	o := env.Settings.ServiceAccountToken
-	if o.KeyFile == "" {
-		return nil, nil
-	}
 	issuer, err := tokens.LoadIssuer(o.KeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("--service-account-private-key-file: %w", err)
@@ -106,7 +103,7 @@ func signing(env Environment) (declare, error) {
 			config.Authorities[signer.name] = cmp.Or(own, shared)
 		}
 	}
-	if err := errors.Join(errs...); err != nil || len(config.Authorities) == 0 {
+	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
 	return with(csrsigning.New, config)

@@ -36,9 +36,6 @@ func allocation() map[catalog.Name]row {
 
 func podRanges(env Environment) (declare, error) {
 	o := env.Settings.NodeIPAM
-	if !o.Allocate {
-		return nil, nil
-	}
 	if o.AllocatorType != "RangeAllocator" {
 		return nil, fmt.Errorf("--cidr-allocator-type is %q; there is only RangeAllocator", o.AllocatorType)
 	}

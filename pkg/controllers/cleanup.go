@@ -10,9 +10,6 @@ import (
 func cleanup() map[catalog.Name]row {
 	return map[catalog.Name]row{
 		catalog.GarbageCollector: func(env Environment) (declare, error) {
-			if !env.Settings.GarbageCollector.Enabled {
-				return nil, nil
-			}
 			return with(garbagecollector.New, garbagecollector.Config{Workers: int(env.Settings.GarbageCollector.Workers)})
 		},
 		catalog.PodGC: func(env Environment) (declare, error) {

@@ -31,7 +31,7 @@ type Environment struct {
 // declare makes a controller for one term.
 type declare = func(*cluster.Cluster) engine.Controller
 
-// row configures a controller, once, at start. It returns nil if the settings turn it off.
+// row configures a controller, once, at start. It is not called for one that WhyOff knows to be off.
 type row func(Environment) (declare, error)
 
 // with is the declare of a constructor and its Config.
@@ -56,11 +56,10 @@ func Configure(chosen []catalog.Choice, env Environment) ([]manager.Controller, 
 	var configured []manager.Controller
 	var errs []error
 	for _, choice := range chosen {
-		configure := rows[choice.Name]
-		if configure == nil {
+		if WhyOff(env.Settings, choice.Name) != "" {
 			continue
 		}
-		declare, err := configure(env)
+		declare, err := rows[choice.Name](env)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", choice.Name, err))
 		}

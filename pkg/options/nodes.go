@@ -36,6 +36,7 @@ func (s *CMServer) nodesFlags(t *flagTable) {
 		"How ranges are allocated.")
 	define(g, &s.NodeIPAM.ClusterCIDR, "cluster-cidr", "",
 		"The cluster's pod range, or one of each IP family with a comma between. Needs --allocate-node-cidrs.")
+	g.alsoReadBy(catalog.NodeRoute, "cluster-cidr")
 	define(g, &s.NodeIPAM.MaskSize, "node-cidr-mask-size", 0,
 		"Prefix length of a node's range in a single-stack cluster. Zero means 24 for IPv4 and 64 for IPv6.", notNegative)
 	define(g, &s.NodeIPAM.MaskSizeIPv4, "node-cidr-mask-size-ipv4", 0,
@@ -48,8 +49,10 @@ func (s *CMServer) nodesFlags(t *flagTable) {
 	g = t.controller(catalog.NodeLifecycle)
 	define(g, &s.NodeLifecycle.MonitorPeriod, "node-monitor-period", 5*time.Second,
 		"How often node health is reviewed.", positive)
+	g.alsoReadBy(catalog.CloudNodeLifecycle, "node-monitor-period")
 	define(g, &s.NodeLifecycle.GracePeriod, "node-monitor-grace-period", 50*time.Second,
 		"How long a node may be silent before it is marked Unknown. Allow for several of the kubelet's heartbeats.", positive)
+	g.alsoReadBy(catalog.TaintEviction, "node-monitor-grace-period")
 	define(g, &s.NodeLifecycle.StartupGracePeriod, "node-startup-grace-period", time.Minute,
 		"The same for a node that has never reported.", positive)
 	define(g, &s.NodeLifecycle.EvictionRate, "node-eviction-rate", 0.1,

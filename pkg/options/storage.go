@@ -64,6 +64,8 @@ func (s *CMServer) storageFlags(t *flagTable) {
 		"How long one call of a FlexVolume driver may take before it is killed.", positive)
 	define(g, &s.Volumes.FlexVolumePluginDir, "flex-volume-plugin-dir", "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/",
 		"The directory that holds FlexVolume drivers.")
+	g.alsoReadBy(catalog.AttachDetach, "flex-volume-call-timeout", "flex-volume-plugin-dir")
+	g.alsoReadBy(catalog.VolumeExpander, "flex-volume-call-timeout", "flex-volume-plugin-dir")
 	define(g, &s.Volumes.HostPathRecycler.TemplateFile, "pv-recycler-pod-template-filepath-hostpath", "",
 		"YAML or JSON file of the pod that scrubs hostPath volumes.")
 	define(g, &s.Volumes.HostPathRecycler.MinimumTimeoutSeconds, "pv-recycler-minimum-timeout-hostpath", 60,

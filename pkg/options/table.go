@@ -61,7 +61,7 @@ func define[T flagValue](g flagGroup, field *T, name string, byDefault T, help s
 		g.DurationVar(field, name, *field, help)
 	}
 	if g.controller != "" {
-		flagnote.SetController(g.Lookup(name), g.controller)
+		flagnote.AddController(g.Lookup(name), g.controller)
 	}
 	g.table.defaults = append(g.table.defaults, func() { *field = byDefault })
 	for _, rule := range rules {
@@ -79,6 +79,13 @@ func quoted[T flagValue](value T) string {
 		return fmt.Sprintf("%q", text)
 	}
 	return fmt.Sprint(value)
+}
+
+// alsoReadBy names a further controller that reads some of the group's flags.
+func (g flagGroup) alsoReadBy(controller catalog.Name, flags ...string) {
+	for _, name := range flags {
+		flagnote.AddController(g.Lookup(name), controller)
+	}
 }
 
 // ignored marks a flag that is accepted only so that upstream's command lines work.

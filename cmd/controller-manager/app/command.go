@@ -15,6 +15,7 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/internal/features"
 	"github.com/trimtab/controller-manager/internal/flagnote"
 	"github.com/trimtab/controller-manager/internal/version"
@@ -45,7 +46,7 @@ func NewControllerManagerCommand() *cobra.Command {
 				if err := setUpLogging(s); err != nil {
 					return err
 				}
-				logFlagsWithoutEffect(klog.FromContext(cmd.Context()), cmd.Flags())
+				logFlagsWithoutEffect(klog.FromContext(cmd.Context()), cmd.Flags(), s)
 			}
 			return Run(cmd.Context(), s)
 		},
@@ -88,9 +89,10 @@ func setUpLogging(s *options.CMServer) error {
 	return nil
 }
 
-func logFlagsWithoutEffect(logger klog.Logger, flags *pflag.FlagSet) {
+func logFlagsWithoutEffect(logger klog.Logger, flags *pflag.FlagSet, s *options.CMServer) {
+	whyOff := func(name catalog.Name) string { return controllers.WhyOff(s, name) }
 	flags.Visit(func(flag *pflag.Flag) {
-		if why := flagnote.NoEffect(flag, controllers.Built); why != "" {
+		if why := flagnote.NoEffect(flag, whyOff); why != "" {
 			logger.Info("Flag has no effect", "flag", "--"+flag.Name, "reason", why)
 		}
 	})

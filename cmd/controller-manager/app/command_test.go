@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/internal/flagnote"
 	"github.com/trimtab/controller-manager/pkg/controllers"
 	"github.com/trimtab/controller-manager/pkg/options"
@@ -106,19 +107,41 @@ func TestKubeconfigReadsAsPeopleSaveIt(t *testing.T) {
 	requireAll(t, fmt.Sprint(err), "give --kubeconfig or --master")
 }
 
+func TestFlagOfAControllerThatIsOffSaysSo(t *testing.T) {
+	for line, want := range map[string]string{
+		"--node-cidr-mask-size=25":                              "--allocate-node-cidrs is false",
+		"--node-cidr-mask-size=25 --allocate-node-cidrs":        "",
+		"--allocate-node-cidrs=false":                           "",
+		"--cluster-signing-duration=1h":                         "--cluster-signing-cert-file is not given",
+		"--concurrent-gc-syncs=1 --controllers=job":             "--controllers leaves it out",
+		"--concurrent-serviceaccount-token-syncs=1":             "--service-account-private-key-file is not given",
+		"--flex-volume-plugin-dir=d --controllers=attachdetach": "",
+	} {
+		s, flags := options.NewCMServer(), pflag.NewFlagSet("", pflag.ContinueOnError)
+		for _, set := range s.Flags().FlagSets {
+			flags.AddFlagSet(set)
+		}
+		if err := flags.Parse(strings.Fields(line)); err != nil {
+			t.Fatal(err)
+		}
+		first, _, _ := strings.Cut(line[2:], "=")
+		got := flagnote.NoEffect(flags.Lookup(first), func(name catalog.Name) string { return controllers.WhyOff(s, name) })
+		if !strings.HasSuffix(got, want) || want == "" && got != "" {
+			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+	}
+}
+
 func flagReference() string {
 	var page strings.Builder
 	page.WriteString("# Flags\n\n`make docs` generates this page from the code. In a flag's name, `_` and `-` are the same.\n" +
-		"A flag that has no effect says so in the log when it is given. `--version` prints the version, and `--help` this list.\n")
+		"A flag that has no effect, or whose controller does not run, says so in the log when it is given. `--version` prints the version, and `--help` this list.\n")
 	cell := strings.NewReplacer("|", `\|`, "\n", " ", "<", "&lt;", "*", `\*`)
 	sets := options.NewCMServer().Flags()
 	for _, title := range sets.Order {
 		fmt.Fprintf(&page, "\n## %s\n\n| Flag | Default | Meaning |\n| --- | --- | --- |\n", strings.ToUpper(title[:1])+title[1:])
 		sets.FlagSets[title].VisitAll(func(flag *pflag.Flag) {
 			meaning, byDefault := flag.Usage, ""
-			if why := flagnote.NoEffect(flag, controllers.Built); why != "" {
-				meaning = "Has no effect: " + why + "."
-			}
 			if value := strings.Trim(flag.DefValue, "[]"); value != "" {
 				byDefault = "`" + value + "`"
 			}

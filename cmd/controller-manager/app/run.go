@@ -82,7 +82,7 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 
 	logger := klog.FromContext(ctx)
 	logger.Info("Starting Trimtab", "version", version.Trimtab(), "server", config.Host)
-	logMissing(logger, chosen)
+	logControllersOff(logger, s, chosen)
 	logVolumePlugins(logger, plugins)
 	if cloud == nil && s.Cloud.ConfigFile != "" {
 		logger.Info("Flag has no effect", "flag", "--cloud-config", "reason", "no cloud provider runs in this process")
@@ -103,14 +103,10 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 	return manager.New(settings)
 }
 
-func logMissing(logger klog.Logger, chosen []catalog.Choice) {
-	var missing []catalog.Name
+func logControllersOff(logger klog.Logger, s *options.CMServer, chosen []catalog.Choice) {
 	for _, choice := range chosen {
-		if !controllers.Built(choice.Name) {
-			missing = append(missing, choice.Name)
+		if why := controllers.WhyOff(s, choice.Name); why != "" {
+			logger.Info("Controller does not run", "controller", choice.Name, "reason", why)
 		}
-	}
-	if len(missing) > 0 {
-		logger.Info("This release lacks some of the chosen controllers; their work will not be done", "controllers", missing)
 	}
 }
