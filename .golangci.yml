@@ -1,6 +1,7 @@
 version: "2"
 
 run:
+  build-tags: [e2e]
   timeout: 15m
   allow-serial-runners: true
 

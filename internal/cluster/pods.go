@@ -43,7 +43,9 @@ func (p PodView) LiveWhole(ctx context.Context, namespace string) ([]*v1.Pod, er
 }
 
 // Create makes a pod that is as good as any other with its generateName. See Resource.Create.
-func (p PodView) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) { return p.create(ctx, pod, "") }
+func (p PodView) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) {
+	return p.create(ctx, pod, "")
+}
 
 // CreateFor makes a pod for one purpose, such as a node or an index. A name in
 // doubt is reused only for the same purpose.

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -64,6 +65,17 @@ func Isolated(t *testing.T, options Options) *Scenario {
 		}
 	})
 	return begin(t, w, true)
+}
+
+// Attach gives the test a fresh namespace in a cluster that already runs. The
+// scenario has no Plane, Manager or simulator.
+func Attach(t *testing.T, admin *rest.Config) *Scenario {
+	t.Helper()
+	w := &world{}
+	if err := w.connect(admin); err != nil {
+		t.Fatal(err)
+	}
+	return begin(t, w, false)
 }
 
 // OnlyTrimtab marks a deliberate difference from upstream, or a test of what

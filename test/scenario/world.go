@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	crlog "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -56,7 +57,6 @@ var shared struct {
 }
 
 var binaries = sync.OnceValues(func() (sandbox.Binaries, error) {
-	crlog.SetLogger(logr.Discard())
 	return sandbox.FindBinaries(context.Background(), os.Stderr)
 })
 
@@ -88,10 +88,7 @@ func startWorld(options Options) (_ *world, err error) {
 			err = errors.Join(err, w.stop())
 		}
 	}()
-	if w.Client, err = client.NewWithWatch(w.Plane.Admin, client.Options{}); err != nil {
-		return nil, err
-	}
-	if w.Clientset, err = kubernetes.NewForConfig(w.Plane.Admin); err != nil {
+	if err := w.connect(w.Plane.Admin); err != nil {
 		return nil, err
 	}
 	if !options.NoNodes {
@@ -116,6 +113,16 @@ func startWorld(options Options) (_ *world, err error) {
 		_, err = w.startManager(UnderTest(), nil)
 	}
 	return w, err
+}
+
+var silenceClient = sync.OnceFunc(func() { crlog.SetLogger(logr.Discard()) })
+
+func (w *world) connect(admin *rest.Config) (err error) {
+	silenceClient()
+	if w.Client, err = client.NewWithWatch(admin, client.Options{}); err == nil {
+		w.Clientset, err = kubernetes.NewForConfig(admin)
+	}
+	return err
 }
 
 // stop also reports what no scenario should let pass, whatever it was about.

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/trimtab/controller-manager/internal/release"
+	"github.com/trimtab/controller-manager/internal/sandbox"
+)
+
+// These are the names that guest/etc/kubernetes/kubeadm.yaml makes kubeadm ask for, whatever is in them.
+const (
+	kubernetesTag = "v1.34.3"
+	etcdImage     = "localhost/etcd:3.5.16-0"
+	pauseImage    = "localhost/pause:3.10.1"
+)
+
+// writePayload fills the directory that the guest mounts as /payload.
+func writePayload(ctx context.Context, dir, root string, binaries sandbox.Binaries, tests, image string) error {
+	if err := os.MkdirAll(filepath.Join(dir, "bin"), 0o755); err != nil {
+		return err
+	}
+	copies := map[string]string{"guest": "test/e2e/guest", "deploy": "deploy", "e2e.test": tests, "trimtab-image.tar": image}
+	for _, program := range []string{"kubeadm", "kubelet", "kubectl"} {
+		path, err := binaries.Path(program)
+		if err != nil {
+			return err
+		}
+		copies["bin/"+program] = path
+	}
+	for to, from := range copies {
+		if err := execute(ctx, io.Discard, "cp", "-RL", from, filepath.Join(dir, to)); err != nil {
+			return err
+		}
+	}
+	if err := os.WriteFile(filepath.Join(dir, "tests"), []byte(os.Getenv("E2E_TESTS")), 0o644); err != nil {
+		return err
+	}
+	images, err := stockImages(root, binaries)
+	if err != nil {
+		return err
+	}
+	return release.WriteImages(filepath.Join(dir, "stock-images.tar"), images...)
+}
+
+// stockImages wraps the binaries at hand as the images that a cluster needs.
+func stockImages(root string, binaries sandbox.Binaries) (images []release.Image, _ error) {
+	// Even the Kubernetes binaries that ldd calls static ask for the loader.
+	var libc []release.File
+	for to, from := range map[string]string{"lib64": "ld-linux-x86-64.so.2", "lib/x86_64-linux-gnu": "libc.so.6"} {
+		files, err := release.Copy(filepath.Join(root, "usr/lib/x86_64-linux-gnu", from), to+"/"+from)
+		if err != nil {
+			return nil, err
+		}
+		libc = append(libc, files...)
+	}
+	busybox := filepath.Join(root, "usr/bin/busybox")
+	programs := map[string]string{etcdImage: filepath.Join(root, "usr/bin/etcd"), pauseImage: busybox, "localhost/busybox:1": busybox}
+	for _, name := range []string{"kube-apiserver", "kube-scheduler", "kube-controller-manager"} {
+		path, err := binaries.Path(name)
+		if err != nil {
+			return nil, err
+		}
+		programs["localhost/"+name+":"+kubernetesTag] = path
+	}
+	for reference, path := range programs {
+		files, err := release.Copy(path, "bin/"+filepath.Base(path))
+		if err != nil {
+			return nil, err
+		}
+		image := release.Image{Reference: reference, Uncompressed: true}
+		if path == busybox {
+			image.Entrypoint = []string{"sleep", "1000000"}
+			for _, applet := range strings.Fields("sh sleep find cat grep") {
+				files = append(files, release.File{Path: "bin/" + applet, Mode: 0o777, Link: "busybox"})
+			}
+		}
+		image.Files = map[release.Arch][]release.File{"amd64": slices.Concat(files, libc)}
+		images = append(images, image)
+	}
+	return images, nil
+}

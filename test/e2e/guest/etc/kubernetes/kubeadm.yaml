@@ -1,0 +1,19 @@
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 192.0.2.10}
+nodeRegistration: {imagePullPolicy: Never, taints: []}
+patches: {directory: /etc/kubernetes/patches}
+skipPhases: [addon/coredns, addon/kube-proxy]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+imageRepository: localhost
+networking: {podSubnet: 10.244.0.0/16}
+dns: {disabled: true}
+proxy: {disabled: true}
+etcd:
+  local: {imageTag: 3.5.16-0}
+controllerManager:
+  extraArgs:
+    - {name: pv-recycler-pod-template-filepath-hostpath, value: /etc/kubernetes/recycler/pod.yaml}
