@@ -145,11 +145,11 @@ func TestRequestOutsideItsSignersRulesIsNeverSigned(t *testing.T) {
 
 func TestKubeletIsApprovedOnceItHasTheRight(t *testing.T) {
 	s := scenario.New(t)
-	ask := func(user, group, forNode string) *request {
+	ask := func(user, group string, subject pkix.Name) *request {
 		config, err := s.Plane.ConfigFor(user, group)
 		s.Must(err)
 		r, err := kubernetes.NewForConfigOrDie(config).CertificatesV1().CertificateSigningRequests().Create(s.Context(),
-			newRequest(s, kubeletSigner, forClient, x509.CertificateRequest{Subject: node(forNode)}), metav1.CreateOptions{})
+			newRequest(s, kubeletSigner, forClient, x509.CertificateRequest{Subject: subject}), metav1.CreateOptions{})
 		s.Must(err)
 		return r
 	}
@@ -160,33 +160,43 @@ func TestKubeletIsApprovedOnceItHasTheRight(t *testing.T) {
 		})
 	}
 	const rights = "system:certificates.k8s.io:certificatesigningrequests:"
-	renewal, impostor := ask("system:node:a", "system:nodes", "a"), ask("system:node:b", "system:nodes", "b")
+	renewal, unbound := ask("system:node:a", "system:nodes", node("a")), ask("system:node:b", "system:nodes", node("b"))
 	if scenario.UnderTest() == scenario.Trimtab {
 		s.Await(scenario.Event(renewal, "NotAutoApproved", rights+"selfnodeclient"))
 	}
 	grant(rights+"selfnodeclient", "system:node:a")
 	issued(s, renewal)
 
-	grant("system:node-bootstrapper", "joiner")
+	grant(rights+"selfnodeclient", "renewer")
 	grant(rights+"nodeclient", "joiner")
-	s.Await(scenario.That("the binding to be in force", func() bool {
-		_, err := s.Kubectl("auth", "can-i", "create", "certificatesigningrequests", "--as=joiner")
-		return err == nil
-	}))
-	issued(s, ask("joiner", "system:bootstrappers", "c"))
-	s.Require(scenario.Has(impostor, "no condition", func(r *request) bool { return len(r.Status.Conditions) == 0 }))
+	for _, user := range []string{"renewer", "joiner"} {
+		grant("system:node-bootstrapper", user)
+		s.Await(scenario.That("the binding to be in force", func() bool {
+			_, err := s.Kubectl("auth", "can-i", "create", "certificatesigningrequests", "--as="+user)
+			return err == nil
+		}))
+	}
+	forAnother := ask("renewer", "system:bootstrappers", node("a"))
+	asMaster := ask("joiner", "system:bootstrappers", pkix.Name{CommonName: "system:node:c", Organization: []string{"system:nodes", "system:masters"}})
+	issued(s, ask("joiner", "system:bootstrappers", node("c")))
+	if scenario.UnderTest() == scenario.Trimtab {
+		s.Await(scenario.Event(forAnother, "NotAutoApproved", rights+"nodeclient"))
+	}
+	for _, r := range []*request{unbound, forAnother, asMaster} {
+		s.Require(scenario.Has(r, "no condition", func(r *request) bool { return len(r.Status.Conditions) == 0 }))
+	}
 }
 
-func writeCA(s *scenario.Scenario, expires time.Time) []byte {
+func writeCA(s *scenario.Scenario, signer string, expires time.Time) []byte {
 	key := newKey(s)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "rotating"}, NotBefore: expires.Add(-48 * time.Hour), NotAfter: expires,
+		Subject: pkix.Name{CommonName: signer}, NotBefore: expires.Add(-48 * time.Hour), NotAfter: expires,
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
-	s.Must(errors.Join(err, keyErr, os.WriteFile(s.Plane.File("rotating.crt"), certPEM, 0o600), os.WriteFile(s.Plane.File("rotating.key"), keyPEM, 0o600)))
+	s.Must(errors.Join(err, keyErr, os.WriteFile(s.Plane.File(signer+".crt"), certPEM, 0o600), os.WriteFile(s.Plane.File(signer+".key"), keyPEM, 0o600)))
 	return certPEM
 }
 
@@ -194,10 +204,19 @@ func TestExpiredCASignsNothingUntilItIsReplacedAndOldRequestsAreCleaned(t *testi
 	s := scenario.Isolated(t, scenario.Options{NoManager: true, NoNodes: true})
 	plain := func() *request { return newRequest(s, clientSigner, forClient, x509.CertificateRequest{}) }
 	long, lately := answered(s, plain(), certificatesv1.CertificateDenied, time.Now().Add(-2*time.Hour)), answered(s, plain(), certificatesv1.CertificateDenied, time.Now())
-	writeCA(s, time.Now().Add(-time.Hour))
-	m := s.StartManager("--controllers=csrsigning,csrcleaner",
-		"--cluster-signing-kube-apiserver-client-cert-file="+s.Plane.File("rotating.crt"), "--cluster-signing-kube-apiserver-client-key-file="+s.Plane.File("rotating.key"))
-	r := approved(s, plain())
+	writeCA(s, "kube-apiserver-client", time.Now().Add(-time.Hour))
+	kubeletCA, servingCA := writeCA(s, "kubelet-client", time.Now().Add(time.Hour)), writeCA(s, "kubelet-serving", time.Now().Add(time.Hour))
+	flags := []string{"--controllers=csrsigning,csrcleaner"}
+	for _, signer := range []string{"kube-apiserver-client", "kubelet-client", "kubelet-serving"} {
+		flags = append(flags, "--cluster-signing-"+signer+"-cert-file="+s.Plane.File(signer+".crt"), "--cluster-signing-"+signer+"-key-file="+s.Plane.File(signer+".key"))
+	}
+	m := s.StartManager(flags...)
+	client := issued(s, approved(s, newRequest(s, kubeletSigner, forClient, x509.CertificateRequest{Subject: node("a")})))
+	serving := issued(s, approved(s, newRequest(s, servingSigner, forServer, x509.CertificateRequest{Subject: node("a"), DNSNames: []string{"a.example.com"}})))
+	if !signedBy(client, kubeletCA) || !signedBy(serving, servingCA) {
+		t.Errorf("the kubelet's certificates are from %s and %s", client.Issuer, serving.Issuer)
+	}
+	r := answered(s, plain(), certificatesv1.CertificateApproved, time.Now().Add(-2*time.Hour))
 	s.Await(m.Logs("expired"))
 	if scenario.UnderTest() == scenario.Trimtab { // upstream's first round of cleaning may come an hour after its start
 		s.Await(scenario.Gone(long))
@@ -205,8 +224,12 @@ func TestExpiredCASignsNothingUntilItIsReplacedAndOldRequestsAreCleaned(t *testi
 	s.Require(scenario.Alive(lately), scenario.Has(r, "no certificate", func(r *request) bool { return len(r.Status.Certificate) == 0 }))
 
 	expires := time.Now().Add(2 * time.Hour).Truncate(time.Second)
-	ca := writeCA(s, expires)
+	ca := writeCA(s, "kube-apiserver-client", expires)
 	if c := issued(s, r); !signedBy(c, ca) || !c.NotAfter.Equal(expires) {
 		t.Fatalf("the certificate ends at %v, and the new CA at %v", c.NotAfter, expires)
+	}
+	if scenario.UnderTest() == scenario.Trimtab { // its owner gets an hour to fetch it, however long ago it was approved
+		s.Await(scenario.Gone(answered(s, plain(), certificatesv1.CertificateDenied, time.Now().Add(-2*time.Hour))))
+		s.Require(scenario.Alive(r))
 	}
 }

@@ -2,6 +2,7 @@ package access
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cluster-bootstrap/token/jws"
 
+	"github.com/trimtab/controller-manager/internal/sandbox"
 	"github.com/trimtab/controller-manager/test/fixture"
 	"github.com/trimtab/controller-manager/test/scenario"
 )
@@ -60,6 +62,31 @@ func TestTokenSecretIsFilledInWorksAndGoesWithItsAccount(t *testing.T) {
 	s.Await(scenario.Has(account, "no reference", func(a *v1.ServiceAccount) bool { return len(a.Secrets) == 0 }))
 	s.Delete(account)
 	s.Await(scenario.Gone(secret))
+}
+
+func TestRestoredTokenIsNotTiedToItsAccountsPredecessor(t *testing.T) {
+	scenario.OnlyTrimtab(t, "upstream takes the account from its cache")
+	s := scenario.Isolated(t, scenario.Options{Proxy: true, NoNodes: true, Flags: []string{
+		"--controllers=serviceaccount-token", "--service-account-private-key-file=" + scenario.InPlane(sandbox.ServiceAccountKeyFile),
+	}})
+	tiedTo := func(secret *v1.Secret, account *v1.ServiceAccount) scenario.Condition {
+		return scenario.Has(secret, "its account's UID", func(secret *v1.Secret) bool {
+			return secret.Annotations[v1.ServiceAccountUIDKey] == string(account.UID)
+		})
+	}
+	former, first := &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "robot"}}, tokenSecret("first", "robot")
+	successor, restored := former.DeepCopy(), tokenSecret("restored", "robot")
+	restored.StringData = map[string]string{"token": "from a backup"}
+	s.Create(former, first)
+	s.Await(tiedTo(first, former))
+
+	release := s.Proxy.HoldWatch("serviceaccounts")
+	s.Delete(former)
+	s.Create(successor, restored)
+	s.Await(tiedTo(restored, successor))
+	release()
+	s.Await(scenario.Gone(first))
+	s.Require(scenario.Alive(restored))
 }
 
 func TestOnlyUnusedGeneratedTokensAreRetired(t *testing.T) {
@@ -121,6 +148,11 @@ func TestAggregatedRolesFollowTheirSources(t *testing.T) {
 	a, b := source(s, "a", "inner", "pods", "nodes"), source(s, "b", "inner", "nodes", "services")
 	s.Create(outer, inner, b, a)
 	s.Await(grants(inner, "[pods nodes services]"), grants(outer, "[pods nodes services]"))
+	s.Require(scenario.Has(outer, "rules that upstream can take away after a roll back", func(role *rbacv1.ClusterRole) bool {
+		return slices.ContainsFunc(role.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == "clusterrole-aggregation-controller" && entry.Operation == metav1.ManagedFieldsOperationApply
+		})
+	}))
 	s.Delete(a)
 	s.Await(grants(outer, "[nodes services]"))
 	scenario.Edit(s, b, func(role *rbacv1.ClusterRole) { role.Labels = nil })

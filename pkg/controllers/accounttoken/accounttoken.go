@@ -52,8 +52,8 @@ type reconciler struct {
 
 func (r reconciler) reconcile(ctx context.Context, secret *v1.Secret) engine.Result {
 	account, found := r.accounts.Get(tokens.AccountOf(secret))
-	// A token for a predecessor of the same name would never work, so making one needs the server's word too.
-	if !found || !tokens.IsFor(secret, account) || len(secret.Data[v1.ServiceAccountTokenKey]) == 0 {
+	// A Secret that we tie to a predecessor of the same name would be deleted, so that needs the server's word too.
+	if !found || secret.Annotations[v1.ServiceAccountUIDKey] != string(account.UID) || len(secret.Data[v1.ServiceAccountTokenKey]) == 0 {
 		var err error
 		if account, found, err = r.accounts.Live(ctx, tokens.AccountOf(secret)); err != nil {
 			return engine.Failed(fmt.Errorf("look up the service account: %w", err))

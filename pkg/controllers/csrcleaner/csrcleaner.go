@@ -27,7 +27,11 @@ func New(c *cluster.Cluster, _ Config) engine.Controller {
 	return engine.New(c, engine.Spec[*csr.Request]{
 		Name: "certificate_cleaner", For: requests, Only: func(request *csr.Request) bool { return request.DeletionTimestamp == nil },
 		Reconcile: func(ctx context.Context, request *csr.Request) engine.Result {
-			if due, now := keepUntil(request), c.Clock().Now(); due.After(now) {
+			now, issuedBy := c.Clock().Now(), engine.Memory[time.Time](ctx)
+			if len(request.Status.Certificate) > 0 && issuedBy.IsZero() {
+				*issuedBy = now
+			}
+			if due := keepUntil(request, *issuedBy); due.After(now) {
 				return engine.Done().At(due, now)
 			}
 			return engine.DoneOrFailed(requests.Delete(ctx, request, cluster.IfUnchanged))
@@ -35,7 +39,9 @@ func New(c *cluster.Cluster, _ Config) engine.Controller {
 	})
 }
 
-func keepUntil(request *csr.Request) time.Time {
+// keepUntil takes the time at which the certificate was first seen, since a
+// request does not record when it was issued, and that can be hours after its approval.
+func keepUntil(request *csr.Request, issuedBy time.Time) time.Time {
 	for _, refusal := range []certificatesv1.RequestConditionType{certificatesv1.CertificateDenied, certificatesv1.CertificateFailed} {
 		if c := csr.Condition(request, refusal); c != nil {
 			return c.LastUpdateTime.Add(answeredFor)
@@ -45,10 +51,14 @@ func keepUntil(request *csr.Request) time.Time {
 	if approved == nil {
 		return request.CreationTimestamp.Add(unansweredFor)
 	}
+	lastChance := approved.LastUpdateTime.Add(unansweredFor)
 	if len(request.Status.Certificate) == 0 {
-		return approved.LastUpdateTime.Add(unansweredFor)
+		return lastChance
 	}
-	due := approved.LastUpdateTime.Add(answeredFor)
+	if issuedBy.After(lastChance) { // or restarts could put it off for ever
+		issuedBy = lastChance
+	}
+	due := issuedBy.Add(answeredFor)
 	if issued, err := cert.ParseCertsPEM(request.Status.Certificate); err == nil && issued[0].NotAfter.Before(due) {
 		return issued[0].NotAfter
 	}

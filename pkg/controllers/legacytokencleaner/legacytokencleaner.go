@@ -63,13 +63,14 @@ func (r reconciler) reconcile(ctx context.Context, secret *v1.Secret) engine.Res
 	tracking, tracked := r.tracking.Get(cluster.Key{Namespace: metav1.NamespaceSystem, Name: trackingName})
 	account, found := r.accounts.Get(tokens.AccountOf(secret))
 	lastUsed, used := secret.Labels[lastUsedLabel]
-	_, unreadable := time.Parse(time.DateOnly, secret.Labels[invalidSinceLabel])
+	_, err := time.Parse(time.DateOnly, secret.Labels[invalidSinceLabel])
+	invalidated := err == nil
 	switch {
 	case !tracked || !wholeDayBefore(tracking.Data["since"], cutoff): // its use may not have been noticed
 		return engine.Done()
 	case !found || !tokens.IsFor(secret, account) || !slices.ContainsFunc(account.Secrets, func(ref v1.ObjectReference) bool { return ref.Name == secret.Name }):
 		return engine.Done() // someone made it on purpose
-	case used && !wholeDayBefore(lastUsed, cutoff), unreadable == nil && !wholeDayBefore(secret.Labels[invalidSinceLabel], cutoff):
+	case used && !wholeDayBefore(lastUsed, cutoff), invalidated && !wholeDayBefore(secret.Labels[invalidSinceLabel], cutoff):
 		return engine.Done()
 	case secret.CreationTimestamp.After(cutoff):
 		return engine.Done().At(secret.CreationTimestamp.Add(r.UnusedPeriod), now)
@@ -85,7 +86,7 @@ func (r reconciler) reconcile(ctx context.Context, secret *v1.Secret) engine.Res
 			return engine.Done()
 		}
 	}
-	if unreadable == nil {
+	if invalidated {
 		return engine.DoneOrFailed(r.secrets.Delete(ctx, secret, cluster.IfUnchanged))
 	}
 	labels := cluster.Fields{invalidSinceLabel: now.UTC().Format(time.DateOnly)}

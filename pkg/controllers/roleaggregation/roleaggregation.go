@@ -14,7 +14,11 @@ import (
 	"github.com/trimtab/controller-manager/internal/engine"
 )
 
-const workers = 5
+const (
+	workers = 5
+	// fieldManager is upstream's. After a roll back, it can take the last rule away only if it owns the rules.
+	fieldManager = "clusterrole-aggregation-controller"
+)
 
 // Config holds the controller's settings. There are none.
 type Config struct{}
@@ -37,7 +41,14 @@ func New(c *cluster.Cluster, _ Config) engine.Controller {
 		Name: "ClusterRoleAggregator", For: roles, Only: aggregates, Workers: workers, Watches: []engine.Watch{engine.Map(roles, selecting)},
 		Reconcile: func(ctx context.Context, role *rbacv1.ClusterRole) engine.Result {
 			rules := gather(roles, role, map[string]bool{role.Name: true}, nil)
-			_, err := roles.Update(ctx, role, func(role *rbacv1.ClusterRole) { role.Rules = rules })
+			var err error
+			switch {
+			case equality.Semantic.DeepEqual(role.Rules, rules):
+			case len(rules) == 0: // an apply would leave rules that someone else wrote
+				_, err = roles.Update(ctx, role, func(role *rbacv1.ClusterRole) { role.Rules = nil })
+			default:
+				_, err = roles.Patch(ctx, role, cluster.Patch{Body: cluster.Fields{"rules": rules}, ApplyAs: fieldManager, IfUnchanged: true})
+			}
 			return engine.DoneOrFailed(cluster.IgnoreGone(err))
 		},
 	})
