@@ -71,6 +71,18 @@ func TestRangeInDoubtStaysReservedAndAStrayNodeStopsNothing(t *testing.T) {
 	s.Require(ranged(slow, "10.0.0.0/24"), ranged(late, ""))
 	s.Delete(quick)
 	s.Await(ranged(late, "10.0.1.0/24"))
+
+	// A node comes with the very range that another has been offered in vain.
+	refused, squatter := bareNode("refused"), bareNode("squatter", "10.0.1.0/24")
+	s.Delete(late)
+	refusal := s.Proxy.Inject(func(r proxy.Request) bool { return r.Verb == "patch" && r.Name == refused.Name }, proxy.Always, proxy.Refuse(422))
+	s.Create(refused)
+	s.Await(scenario.Event(refused, "CIDRAssignmentFailed", "10.0.1.0/24"))
+	s.Create(squatter)
+	s.Await(scenario.Event(refused, "CIDRNotAvailable"))
+	refusal.Lift()
+	s.Delete(slow)
+	s.Await(ranged(refused, "10.0.0.0/24"))
 }
 
 func TestServiceCIDRStaysWhileAnAddressDependsOnIt(t *testing.T) {
@@ -121,5 +133,11 @@ subsets:
 	})
 	s.Await(mirrored("192.0.2.1 5432 true a!", "192.0.2.3 5432 true a!", "2001:db8::1 5432 true a!"), scenario.Event(endpoints, "TooManyAddressesToMirror"))
 	scenario.Edit(s, endpoints, func(e *v1.Endpoints) { e.Labels[discoveryv1.LabelSkipMirror] = "true" })
+	s.Await(mirrored())
+
+	alias := decode[v1.Service](s, "{metadata: {name: alias}, spec: {type: ExternalName, externalName: db.example.com}}")
+	s.Create(alias, decode[v1.Endpoints](s, "{metadata: {name: alias}, subsets: [{addresses: [{ip: 192.0.2.9}], ports: [{port: 1}]}]}"))
+	s.Await(mirrored("192.0.2.9 1 true "))
+	s.Delete(alias)
 	s.Await(mirrored())
 }

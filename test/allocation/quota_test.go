@@ -92,6 +92,54 @@ spec:
 	s.Await(uses("all", amounts{"pods": "2", "count/pods": "3", "cpu": "0", "requests.storage": "0", "secrets": "0", "services.nodeports": "0"}))
 }
 
+func TestPodInResizeIsChargedTheLargerOfWhatItAsksAndHolds(t *testing.T) {
+	s := scenario.New(t)
+	pod := decode[v1.Pod](s, `
+metadata: {name: resized, annotations: {sandbox.trimtab.io/behavior: manual}}
+spec:
+  nodeName: %s
+  initContainers: [{name: sidecar, image: x, restartPolicy: Always, resources: {requests: {cpu: 10m}}}]
+  containers:
+  - {name: shrinking, image: x, resources: {requests: {cpu: 100m}, limits: {cpu: "1"}}}
+  - {name: growing, image: x, resources: {requests: {cpu: "2"}}}`, s.Node())
+	s.Create(pod)
+	report := func(status string) {
+		scenario.EditStatus(s, pod, func(pod *v1.Pod) {
+			pod.Status = *decode[v1.PodStatus](s, "{phase: Running, qosClass: Burstable, %s}", status)
+		})
+	}
+	const holding = `
+initContainerStatuses: [{name: sidecar, allocatedResources: {cpu: 30m}, resources: {requests: {cpu: 20m}}}],
+containerStatuses: [{name: shrinking, resources: {requests: {cpu: 500m}, limits: {cpu: "3"}}}, {name: growing, resources: {requests: {cpu: "1"}}}]`
+	report(holding)
+	s.Await(limited(s, "cpu", v1.ResourceQuotaSpec{}, amounts{"requests.cpu": "2530m", "limits.cpu": "3"}))
+	report(holding + `, conditions: [{type: PodResizePending, status: "True", reason: Infeasible}]`)
+	s.Await(limited(s, "refused", v1.ResourceQuotaSpec{}, amounts{"requests.cpu": "1530m"}))
+	if scenario.UnderTest() == scenario.Trimtab { // upstream may wait for its resync
+		s.Await(uses("cpu", amounts{"requests.cpu": "1530m"}))
+		report(`containerStatuses: [{name: shrinking, resources: {requests: {cpu: 100m}, limits: {cpu: "1"}}}]`)
+		s.Await(uses("cpu", amounts{"requests.cpu": "2110m", "limits.cpu": "1"}))
+	}
+}
+
+func TestQuotaScopesByAffinityAndAttributesClass(t *testing.T) {
+	s := scenario.New(t)
+	const claim = "{metadata: {name: %[1]s}, spec: {volumeAttributesClassName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}"
+	s.Create(fixture.Pod("plain"), decode[v1.PersistentVolumeClaim](s, claim, "fast", "1Gi"), decode[v1.PersistentVolumeClaim](s, claim, "slow", "2Gi"), decode[v1.Pod](s, `
+metadata: {name: aloof}
+spec:
+  containers: [{name: main, image: x}]
+  affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone, namespaces: [other]}]}}`))
+	s.Await(scenario.ReadyPods(2))
+	scoped := func(expression string) v1.ResourceQuotaSpec {
+		return *decode[v1.ResourceQuotaSpec](s, "scopeSelector: {matchExpressions: [{%s}]}", expression)
+	}
+	s.Await(
+		limited(s, "aloof", scoped("scopeName: CrossNamespacePodAffinity, operator: Exists"), amounts{"pods": "1"}),
+		limited(s, "fast", scoped("scopeName: VolumeAttributesClass, operator: In, values: [fast]"), amounts{"requests.storage": "1Gi"}),
+	)
+}
+
 func TestFullQuotaAdmitsAgainOnceAPodHasGone(t *testing.T) {
 	s := scenario.New(t)
 	s.Create(decode[v1.ResourceQuota](s, `{metadata: {name: one}, spec: {hard: {pods: "1"}}}`))

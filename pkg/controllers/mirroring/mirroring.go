@@ -56,7 +56,7 @@ type reconciler struct {
 }
 
 func keyIfMirrored(service *v1.Service) []cluster.Key {
-	if service == nil || len(service.Spec.Selector) > 0 || service.Spec.Type == v1.ServiceTypeExternalName {
+	if service == nil || len(service.Spec.Selector) > 0 {
 		return nil
 	}
 	return []cluster.Key{cluster.KeyOf(service)}

@@ -24,7 +24,7 @@ type Config struct{ Layout podranges.Layout }
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
-	r := &reconciler{Config: cfg, cluster: c, nodes: cluster.Nodes(c), reserved: map[types.UID][]netip.Prefix{}}
+	r := &reconciler{Config: cfg, cluster: c, nodes: cluster.Nodes(c), reserved: map[types.UID]offers{}}
 	without := r.nodes.Index("without-range", func(node *v1.Node) []cluster.Key {
 		if len(node.Spec.PodCIDRs) == 0 {
 			return []cluster.Key{{}}
@@ -52,9 +52,12 @@ type reconciler struct {
 	mu sync.Mutex
 	// reserved holds what was offered to a node, until the cache shows the node
 	// with a range or gone. A patch that timed out may land at any time before that.
-	reserved map[types.UID][]netip.Prefix
+	reserved map[types.UID]offers
 	last     []netip.Prefix
 }
+
+// offers are the ranges that a node is being offered, and all that it ever was.
+type offers struct{ current, all []netip.Prefix }
 
 func rangesOf(node *v1.Node) (ranges []netip.Prefix) {
 	for _, text := range node.Spec.PodCIDRs {
@@ -93,20 +96,26 @@ func (r *reconciler) reconcile(ctx context.Context, node *v1.Node) engine.Result
 func (r *reconciler) reserve(node *v1.Node) ([]netip.Prefix, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if ranges, offered := r.reserved[node.UID]; offered {
-		return ranges, nil
-	}
 	var taken []netip.Prefix
-	waiting := map[types.UID]bool{}
+	waiting := map[types.UID]bool{node.UID: true}
 	for _, other := range r.nodes.All() {
-		if taken = append(taken, rangesOf(other)...); len(other.Spec.PodCIDRs) == 0 {
-			taken, waiting[other.UID] = append(taken, r.reserved[other.UID]...), true
+		switch {
+		case other.UID == node.UID:
+		case len(other.Spec.PodCIDRs) == 0:
+			taken, waiting[other.UID] = append(taken, r.reserved[other.UID].all...), true
+		default:
+			taken = append(taken, rangesOf(other)...)
 		}
 	}
-	maps.DeleteFunc(r.reserved, func(uid types.UID, _ []netip.Prefix) bool { return !waiting[uid] })
+	maps.DeleteFunc(r.reserved, func(uid types.UID, _ offers) bool { return !waiting[uid] })
+	// Since the last try, another node may have come with that very range.
+	before := r.reserved[node.UID]
+	if before.current != nil && !slices.ContainsFunc(before.current, func(p netip.Prefix) bool { return slices.ContainsFunc(taken, p.Overlaps) }) {
+		return before.current, nil
+	}
 	ranges, err := r.Layout.Next(taken, r.last)
 	if err == nil {
-		r.reserved[node.UID], r.last = ranges, ranges
+		r.reserved[node.UID], r.last = offers{current: ranges, all: slices.Concat(before.all, ranges)}, ranges
 	}
 	return ranges, err
 }

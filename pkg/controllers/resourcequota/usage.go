@@ -82,7 +82,11 @@ func usage(quota *v1.ResourceQuota, of schema.GroupResource, objects []cluster.O
 				changesIn = left
 			}
 		}
-		if !pod.Ended() {
+		switch {
+		case pod.Ended():
+		case len(pod.Details.Resizes) > 0:
+			replicas[resizedSpec(pod)]++
+		default:
 			replicas[pod.Spec]++
 		}
 	}
@@ -96,6 +100,35 @@ func usage(quota *v1.ResourceQuota, of schema.GroupResource, objects []cluster.O
 		total = quotas.Add(total, all)
 	}
 	return total, changesIn
+}
+
+// resizedSpec gives each container the larger of what it asks for and what it
+// still holds. What the node has refused for good is not charged.
+func resizedSpec(pod *cluster.Pod) *cluster.PodSpec {
+	spec := *pod.Spec
+	spec.Containers, spec.InitContainers = slices.Clone(spec.Containers), slices.Clone(spec.InitContainers)
+	for _, containers := range [][]cluster.Container{spec.Containers, spec.InitContainers} {
+		for _, resize := range pod.Details.Resizes {
+			i := slices.IndexFunc(containers, func(c cluster.Container) bool { return c.Name == resize.Container })
+			if i < 0 {
+				continue
+			}
+			asked := containers[i].Resources
+			if resizeRefused(pod) {
+				asked = v1.ResourceRequirements{}
+			}
+			containers[i].Resources = v1.ResourceRequirements{
+				Requests: quotas.Max(asked.Requests, quotas.Max(resize.Allocated, resize.Actual.Requests)),
+				Limits:   quotas.Max(asked.Limits, resize.Actual.Limits),
+			}
+		}
+	}
+	return &spec
+}
+
+func resizeRefused(pod *cluster.Pod) bool {
+	pending := pod.Condition(v1.PodResizePending)
+	return pending != nil && pending.Reason == v1.PodReasonInfeasible
 }
 
 func podCharge(spec *cluster.PodSpec) v1.ResourceList {
@@ -175,7 +208,8 @@ func sameCharge(old, updated cluster.Object) bool {
 	switch old := old.(type) {
 	case *cluster.Pod:
 		pod := updated.(*cluster.Pod)
-		return old.Spec == pod.Spec && old.Ended() == pod.Ended() && old.Terminating() == pod.Terminating()
+		return old.Spec == pod.Spec && old.Ended() == pod.Ended() && old.DeletionTimestamp.Equal(pod.DeletionTimestamp) &&
+			resizeRefused(old) == resizeRefused(pod) && slices.EqualFunc(old.Details.Resizes, pod.Details.Resizes, sameResize)
 	case *v1.PersistentVolumeClaim:
 		if !slices.Equal(attributesClasses(old), attributesClasses(updated.(*v1.PersistentVolumeClaim))) {
 			return false
@@ -183,3 +217,5 @@ func sameCharge(old, updated cluster.Object) bool {
 	}
 	return equality.Semantic.DeepEqual(charge(old), charge(updated))
 }
+
+func sameResize(a, b cluster.Resize) bool { return equality.Semantic.DeepEqual(a, b) }
