@@ -1,8 +1,6 @@
 # kubeadm's static pod for the controller manager, with Trimtab in it. Only the
-# image and the command's name differ from what kubeadm writes to
-# /etc/kubernetes/manifests; keep whatever other flags and mounts yours has.
-#
-# The image needs only the binary, on its PATH as controller-manager.
+# image differs from what kubeadm writes to /etc/kubernetes/manifests; keep
+# whatever other flags and mounts yours has.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -21,7 +19,7 @@ spec:
   - name: kube-controller-manager
     image: localhost/trimtab/controller-manager:devel
     command:
-    - controller-manager
+    - kube-controller-manager
     - --authentication-kubeconfig=/etc/kubernetes/controller-manager.conf
     - --authorization-kubeconfig=/etc/kubernetes/controller-manager.conf
     - --bind-address=127.0.0.1

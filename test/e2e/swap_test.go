@@ -63,7 +63,7 @@ func TestUpstreamIsSwappedInAndOutWithNoContainerRestarted(t *testing.T) {
 		}
 	}
 	upgrade := strings.Fields("upgrade node phase control-plane --certificate-renewal=false --etcd-upgrade=false --patches /etc/kubernetes/patches")
-	const patch, aside = "/etc/kubernetes/patches/kube-controller-manager-trimtab+json.yaml", "/root/patch.yaml"
+	const patch, aside = "/etc/kubernetes/patches/kube-controller-manager-trimtab+strategic.yaml", "/root/patch.yaml"
 
 	run(s, "mv", patch, aside)
 	run(s, "kubeadm", upgrade...)
