@@ -47,7 +47,7 @@ type cache struct {
 
 func (c *cache) run(ctx context.Context) {
 	// client-go's own back-off reaches 30 s, too long to stay blind after an outage.
-	backoff := utilwait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 2 * time.Second, Steps: math.MaxInt32}
+	backoff := utilwait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 800 * time.Millisecond, Steps: math.MaxInt32}
 	quiet := klog.FromContext(ctx).V(2) // the reflector's routine lines are for debugging
 	reflector := toolscache.NewReflectorWithOptions(source{cache: c}, nil, sink{c},
 		toolscache.ReflectorOptions{Name: c.kind.String(), TypeDescription: c.kind.String(), Backoff: &backoff, Logger: &quiet})

@@ -48,6 +48,16 @@ func (t *Term) For(identity Identity) (*Cluster, error) {
 	return c, nil
 }
 
+// AsManager returns the same controller under the manager's own identity, for what its role does not allow.
+func (c *Cluster) AsManager() *Cluster {
+	return &Cluster{shared: c.shared, term: c.term, identity: Identity{Component: c.identity.Component}, client: c.shared.reader.Client, writer: c.shared.reader}
+}
+
+// WhileStandingBy has warm run until the term begins, to start watches that the controller finds only at run time.
+func (c *Cluster) WhileStandingBy(warm func(context.Context)) {
+	c.term.warmers = append(c.term.warmers, warm)
+}
+
 // need makes the controller depend on the kind's cache, which then lives as long as the process.
 func (c *Cluster) need(k kind) *cache {
 	cache := c.shared.acquire(k)

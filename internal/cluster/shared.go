@@ -44,6 +44,7 @@ type Shared struct {
 	reader      *rest.RESTClient
 	eventClient corev1client.EventInterface
 	pods        *podCompactor
+	watchdog    watchdog
 
 	mu        sync.Mutex
 	ctx       context.Context // of Run; nil before and after

@@ -23,6 +23,7 @@ type Term struct {
 	metrics *prometheus.Registry
 	events  *events
 	ticks   atomic.Uint64
+	warmers []func(context.Context)
 
 	mu       sync.Mutex
 	began    time.Time
@@ -42,6 +43,15 @@ func (s *Shared) NewTerm() *Term {
 
 // Metrics returns the metrics of the term's controllers.
 func (t *Term) Metrics() prometheus.Gatherer { return t.metrics }
+
+// StandBy warms what the controllers ask for, until ctx ends.
+func (t *Term) StandBy(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, warm := range t.warmers {
+		running.Go(func() { warm(ctx) })
+	}
+	running.Wait()
+}
 
 // Begin marks the moment from which no other replica writes. From is what the
 // last leader left behind, or nil. Events are sent until ctx ends.

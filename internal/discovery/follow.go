@@ -25,9 +25,9 @@ type Follower struct {
 	sources []cluster.View[cluster.Object]
 }
 
-// NewFollower returns a follower that asks as the controller.
+// NewFollower returns a follower. It asks as the manager, since a standby cannot make a service account.
 func NewFollower(c *cluster.Cluster) *Follower {
-	return &Follower{cluster: c, changed: make(chan struct{}, 1), sources: []cluster.View[cluster.Object]{
+	return &Follower{cluster: c.AsManager(), changed: make(chan struct{}, 1), sources: []cluster.View[cluster.Object]{
 		c.Metadata(cluster.API{Kind: "CustomResourceDefinition",
 			GroupVersionResource: schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}}),
 		c.Metadata(cluster.API{Kind: "APIService",

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,12 +27,15 @@ import (
 
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/cluster/gate"
+	"github.com/trimtab/controller-manager/internal/etcdsession"
 )
 
 // Config says which Lease is held, by whom, and for how long.
 type Config struct {
 	Namespace, Name, Identity                 string
 	LeaseDuration, RenewDeadline, RetryPeriod time.Duration
+	// Sessions is nil without etcd.
+	Sessions Sessions
 }
 
 // Elector takes, holds and releases the Lease. One goroutine drives it.
@@ -48,15 +52,23 @@ type Elector struct {
 	// the holder's clock need not agree with ours.
 	seenAt     time.Time
 	admitUntil time.Time
+	promise    *promise
+	steppedAt  atomic.Pointer[time.Time]
 }
 
-var errTaken = errors.New("another replica holds the lease")
+// ErrTaken is the cause of waiting when all is well.
+var ErrTaken = errors.New("another replica holds the lease")
 
 // New returns an elector that opens the gate when it leads.
 func New(config Config, leases coordinationclient.LeasesGetter, g *gate.Gate, clock clock.Clock, metrics prometheus.Registerer) *Elector {
 	factory, labels := promauto.With(metrics), prometheus.Labels{"name": config.Name}
+	if config.Sessions == nil {
+		config.Sessions = noSessions{}
+	}
+	promise := &promise{sessions: config.Sessions, gate: g, clock: clock}
+	g.Limit(promise.permit)
 	return &Elector{
-		Config: config, leases: leases.Leases(config.Namespace), gate: g, clock: clock,
+		Config: config, leases: leases.Leases(config.Namespace), gate: g, clock: clock, promise: promise,
 		leading: factory.NewGauge(prometheus.GaugeOpts{
 			Name: "leader_election_master_status", Help: "1 while this replica leads, else 0.", ConstLabels: labels}),
 		reread: factory.NewCounter(prometheus.CounterOpts{
@@ -71,6 +83,7 @@ func (e *Elector) Acquire(ctx context.Context, waiting func(cause error)) (clust
 	defer cancel()
 	var changes <-chan struct{}
 	for {
+		e.step()
 		handover, err := e.tryAcquire(ctx)
 		if err == nil {
 			e.leading.Set(1)
@@ -84,11 +97,15 @@ func (e *Elector) Acquire(ctx context.Context, waiting func(cause error)) (clust
 			changes = e.watch(ctx)
 		}
 		pause := e.RetryPeriod
+		if !errors.Is(err, ErrTaken) {
+			pause /= 4 // as after a failed renewal
+		}
 		if left := e.expiry().Sub(e.clock.Now()); left > 0 {
 			pause = min(pause, left)
 		}
 		select {
 		case <-changes:
+		case <-e.Sessions.Expiries():
 		case <-e.clock.After(pause):
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -105,7 +122,10 @@ func (e *Elector) tryAcquire(ctx context.Context) (cluster.Handover, error) {
 	}
 	// This goes by the last Lease that we saw: deleting one does not stop its holder.
 	if holder := holderOf(e.lease); holder != "" && holder != e.Identity && e.clock.Now().Before(e.expiry()) {
-		return nil, fmt.Errorf("%w: %s", errTaken, holder)
+		if session := readSession(lease); session == (etcdsession.ID{}) || !e.Sessions.Expired(ctx, session) {
+			return nil, fmt.Errorf("%w: %s", ErrTaken, holder)
+		}
+		klog.FromContext(ctx).Info("Taking the lease early, since its holder's etcd session has expired", "holder", holder)
 	}
 	handover := readHandover(lease)
 	delete(lease.Annotations, handoverAnnotation)
@@ -124,14 +144,8 @@ func (e *Elector) Hold(ctx context.Context) error {
 	defer e.leading.Set(0)
 	var failure error
 	for {
-		pause := e.RetryPeriod
-		if failure != nil {
-			pause /= 4
-		}
-		select {
-		case <-e.clock.After(min(pause, e.admitUntil.Sub(e.clock.Now()))):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := e.awaitRenewal(ctx, failure != nil); err != nil {
+			return err
 		}
 		left := e.admitUntil.Sub(e.clock.Now())
 		if left <= 0 {
@@ -141,10 +155,44 @@ func (e *Elector) Hold(ctx context.Context) error {
 		renewCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(left, e.RenewDeadline/2))
 		failure = e.renew(renewCtx)
 		cancel()
-		if errors.Is(failure, errTaken) {
+		if errors.Is(failure, ErrTaken) {
 			return failure
 		}
 	}
+}
+
+// awaitRenewal waits until the Lease is due, or no longer says the truth about our session.
+func (e *Elector) awaitRenewal(ctx context.Context, failed bool) error {
+	e.step()
+	pause := e.RetryPeriod
+	if failed {
+		pause /= 4
+	}
+	due := e.clock.After(min(pause, e.admitUntil.Sub(e.clock.Now())))
+	for {
+		var look <-chan time.Time
+		if e.Sessions != (noSessions{}) {
+			look = e.clock.After(etcdsession.BeatPeriod / 2)
+		}
+		select {
+		case <-due:
+			return nil
+		case <-look:
+			if e.promise.outdated(readSession(e.lease)) {
+				return nil
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *Elector) step() { e.steppedAt.Store(new(e.clock.Now())) }
+
+// Stuck reports whether the elector has stopped trying. Any goroutine may call it.
+func (e *Elector) Stuck() bool {
+	at := e.steppedAt.Load()
+	return at != nil && e.clock.Since(*at) > e.LeaseDuration+e.RetryPeriod+time.Minute
 }
 
 func (e *Elector) renew(ctx context.Context) error {
@@ -158,7 +206,7 @@ func (e *Elector) renew(ctx context.Context) error {
 		return err
 	}
 	if holder := holderOf(e.lease); holder != e.Identity {
-		return fmt.Errorf("%w: %q", errTaken, holder)
+		return fmt.Errorf("%w: %q", ErrTaken, holder)
 	}
 	return e.claim(ctx, lease)
 }
@@ -172,6 +220,7 @@ func (e *Elector) Release(ctx context.Context, handover cluster.Handover) error 
 	}
 	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(""), new(int32(1))
 	writeHandover(lease, handover)
+	writeSession(lease, etcdsession.ID{})
 	if _, err := e.leases.Update(ctx, lease, metav1.UpdateOptions{}); err != nil {
 		return fmt.Errorf("release the lease: %w", err)
 	}
@@ -201,6 +250,8 @@ func (e *Elector) claim(ctx context.Context, lease *coordinationv1.Lease) (err e
 	lease.Spec.HolderIdentity = &e.Identity
 	lease.Spec.RenewTime = new(metav1.NewMicroTime(sent))
 	lease.Spec.LeaseDurationSeconds = new(int32(math.Ceil(e.LeaseDuration.Seconds())))
+	session, before := e.promise.note(), readSession(lease)
+	writeSession(lease, session)
 	if lease.ResourceVersion == "" {
 		lease, err = e.leases.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
@@ -208,6 +259,12 @@ func (e *Elector) claim(ctx context.Context, lease *coordinationv1.Lease) (err e
 	}
 	if err != nil {
 		return fmt.Errorf("write the lease: %w", err)
+	}
+	if session == (etcdsession.ID{}) {
+		e.promise.withdrawn()
+	}
+	if session != before {
+		klog.FromContext(ctx).Info("Said on the lease whether an etcd session vouches for this replica", "vouches", session != etcdsession.ID{})
 	}
 	e.lease, e.admitUntil = lease, sent.Add(e.RenewDeadline)
 	e.gate.Open(gate.Permit{AdmitUntil: e.admitUntil, FinishBy: e.admitUntil.Add((e.LeaseDuration - e.RenewDeadline) / 2)})

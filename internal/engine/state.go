@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"errors"
 	"math/rand/v2"
+	"syscall"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,11 +11,14 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
 )
 
 const (
 	firstRetry   = 10 * time.Millisecond
 	longestRetry = time.Minute
+	// outageRetry is the longest pause after a failure that says nothing about the key.
+	outageRetry = 2 * time.Second
 	// freeRestarts is how often in a row a stale reconcile is run again without back-off.
 	freeRestarts = 3
 )
@@ -156,6 +161,9 @@ func (s *keyState) stopTimer() {
 
 func retryDelay(failures int, err error) time.Duration {
 	delay := shortened(min(firstRetry<<min(failures-1, 20), longestRetry))
+	if errors.Is(err, gate.ErrClosed) || errors.Is(err, syscall.ECONNREFUSED) {
+		return min(delay, shortened(outageRetry))
+	}
 	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 		return max(delay, time.Duration(seconds)*time.Second)
 	}

@@ -4,6 +4,7 @@ package manager
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -22,6 +23,7 @@ import (
 	"github.com/trimtab/controller-manager/internal/cluster/gate"
 	"github.com/trimtab/controller-manager/internal/election"
 	"github.com/trimtab/controller-manager/internal/engine"
+	"github.com/trimtab/controller-manager/internal/etcdsession"
 )
 
 // drainTimeout is how long writes in flight get to end, and the Lease to be released.
@@ -40,7 +42,8 @@ type Config struct {
 	UseServiceAccounts bool
 	QPS                float32 // zero is no limit
 	Burst              int
-	Election           *election.Config // nil: lead without a Lease; Identity is filled in
+	Election           *election.Config    // nil: lead without a Lease; Identity is filled in
+	Etcd               *etcdsession.Config // nil: the Lease stands alone
 	Controllers        []Controller
 	ResyncPeriod       func() time.Duration
 	StartInterval      func() time.Duration
@@ -48,12 +51,13 @@ type Config struct {
 
 // Manager runs controllers for as long as this replica leads.
 type Manager struct {
-	config  Config
-	clock   clock.WithTickerAndDelayedExecution
-	metrics *prometheus.Registry
-	gate    *gate.Gate
-	shared  *cluster.Shared
-	elector *election.Elector // nil without leader election
+	config   Config
+	clock    clock.WithTickerAndDelayedExecution
+	metrics  *prometheus.Registry
+	gate     *gate.Gate
+	shared   *cluster.Shared
+	elector  *election.Elector   // nil without leader election
+	sessions *etcdsession.Keeper // nil without etcd
 
 	term atomic.Pointer[term]
 	role atomic.Pointer[role]
@@ -92,6 +96,10 @@ func New(config Config) (*Manager, error) {
 		lease := *config.Election
 		host, _ := os.Hostname() // it only helps people to tell replicas apart
 		lease.Identity = host + "_" + string(uuid.NewUUID())
+		if config.Etcd != nil {
+			m.sessions = etcdsession.New(*config.Etcd, lease.Identity, m.clock)
+			lease.Sessions = m.sessions
+		}
 		m.elector = election.New(lease, leases, m.gate, m.clock, m.metrics)
 	}
 	return m, m.declare()
@@ -121,6 +129,9 @@ func (m *Manager) Run(ctx context.Context) error {
 	// They start after the first try for the Lease: lists made while holding it need no confirming.
 	startCaches := sync.OnceFunc(func() { background.Go(func() { m.shared.Run(cacheCtx) }) })
 	background.Go(func() { m.checkServerVersion(cacheCtx) })
+	if m.sessions != nil {
+		background.Go(func() { m.sessions.Run(cacheCtx) })
+	}
 
 	for {
 		handover, leading := m.awaitLease(ctx, startCaches)
@@ -142,10 +153,20 @@ func (m *Manager) awaitLease(ctx context.Context, startCaches func()) (_ cluster
 		m.gate.Open(gate.Permit{})
 		return nil, true
 	}
+	warmCtx, stopWarming := context.WithCancel(ctx)
+	var warming sync.WaitGroup
+	defer warming.Wait()
+	defer stopWarming()
+	warm := sync.OnceFunc(func() { warming.Go(func() { m.term.Load().StandBy(warmCtx) }) })
 	var lastCause string
 	handover, err := m.elector.Acquire(ctx, func(cause error) {
 		startCaches()
-		m.become(standby)
+		if errors.Is(cause, election.ErrTaken) {
+			warm()
+			m.become(standby)
+		} else {
+			m.become(cutOff)
+		}
 		if cause.Error() != lastCause {
 			lastCause = cause.Error()
 			klog.FromContext(ctx).Info("Standing by", "cause", lastCause)

@@ -13,6 +13,7 @@ import (
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/klog/v2"
 
+	"github.com/trimtab/controller-manager/internal/etcdsession"
 	"github.com/trimtab/controller-manager/internal/server"
 	"github.com/trimtab/controller-manager/internal/version"
 )
@@ -25,6 +26,7 @@ type roleName string
 const (
 	starting roleName = "starting"
 	standby  roleName = "standing by"
+	cutOff   roleName = "standing by, since the lease cannot be read or written"
 	leader   roleName = "leading"
 	stopping roleName = "ending a term"
 )
@@ -41,10 +43,17 @@ func (m *Manager) become(name roleName) { m.role.Store(&role{name: name, since: 
 func (m *Manager) Liveness() []server.Check {
 	role := m.role.Load()
 	election := server.Check{Name: "leaderElection", Detail: "ok: " + string(role.name)}
-	if role.name == stopping && m.clock.Since(role.since) > longestStop {
+	switch {
+	case role.name == stopping && m.clock.Since(role.since) > longestStop:
 		election.Failed, election.Detail = true, "a controller has not stopped since the lease was lost"
+	case m.elector != nil && m.elector.Stuck():
+		election.Failed, election.Detail = true, "the lease is no longer being tried for"
 	}
-	return []server.Check{{Name: "ping"}, election}
+	caches := server.Check{Name: "caches"}
+	if stuck := m.shared.Stuck(); stuck != "" {
+		caches.Failed, caches.Detail = true, "the cache of "+stuck+" takes in no changes"
+	}
+	return []server.Check{{Name: "ping"}, election, caches}
 }
 
 // Readiness fails until this replica could do its work, be it leader or standby.
@@ -54,6 +63,13 @@ func (m *Manager) Readiness() []server.Check {
 		credentials.Failed, credentials.Detail = true, err.Error()
 	}
 	checks := append(m.Liveness(), credentials)
+	if m.sessions != nil {
+		etcd := server.Check{Name: "etcd"}
+		if !m.hasSession() { // that slows a failover, and stops nothing
+			etcd.Detail = "waiting: no session, so the lease stands alone"
+		}
+		checks = append(checks, etcd)
+	}
 	for _, controller := range m.term.Load().controllers {
 		check := server.Check{Name: string(controller.name)}
 		switch unsynced, unserved := controller.cluster.Unsynced(); {
@@ -66,6 +82,8 @@ func (m *Manager) Readiness() []server.Check {
 	}
 	return checks
 }
+
+func (m *Manager) hasSession() bool { return m.clock.Since(m.sessions.Latest().Sent) < etcdsession.TTL }
 
 // Gather returns the metrics of the process and of the present term.
 func (m *Manager) Gather() ([]*dto.MetricFamily, error) {

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/pkg/controllers/garbagecollector"
 	"github.com/trimtab/controller-manager/pkg/controllers/namespace"
@@ -10,7 +11,10 @@ import (
 func cleanup() map[catalog.Name]row {
 	return map[catalog.Name]row{
 		catalog.GarbageCollector: func(env Environment) (declare, error) {
-			return with(garbagecollector.New, garbagecollector.Config{Workers: int(env.Settings.GarbageCollector.Workers)})
+			return with(garbagecollector.New, garbagecollector.Config{
+				Workers: int(env.Settings.GarbageCollector.Workers),
+				Brake:   brake.Limit{Count: int(env.Settings.DeletionBrake.Objects), Window: env.Settings.DeletionBrake.Window},
+			})
 		},
 		catalog.PodGC: func(env Environment) (declare, error) {
 			o := env.Settings.PodGC

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/pkg/controllers/attachdetach"
 	"github.com/trimtab/controller-manager/pkg/controllers/ephemeralvolume"
@@ -30,6 +31,7 @@ func storage() map[catalog.Name]row {
 			return with(volumebinder.New, volumebinder.Config{
 				SyncPeriod: env.Settings.Volumes.SyncPeriod, DynamicProvisioning: env.Settings.Volumes.DynamicProvisioning,
 				Plugins: env.Volumes.Recyclable, Provisioner: env.Volumes.Provisioner,
+				Brake: brake.Limit{Count: int(env.Settings.DeletionBrake.Volumes), Window: env.Settings.DeletionBrake.Window},
 			})
 		},
 		catalog.AttachDetach: func(env Environment) (declare, error) {

@@ -24,12 +24,24 @@ type PodGCOptions struct {
 	FailedPodAge        time.Duration // --failed-pod-gc-age
 }
 
+// DeletionBrakeOptions pause mass deletions. A limit of zero is none.
+type DeletionBrakeOptions struct {
+	Objects int32         // --deletion-brake-objects
+	Volumes int32         // --deletion-brake-volumes
+	Window  time.Duration // --deletion-brake-window
+}
+
 func (s *CMServer) cleanupFlags(t *flagTable) {
 	g := t.controller(catalog.GarbageCollector)
 	define(g, &s.GarbageCollector.Workers, "concurrent-gc-syncs", 20,
 		"How many objects with owners or dependents are reconciled at once.", positive)
 	define(g, &s.GarbageCollector.Enabled, "enable-garbage-collector", true,
 		"Run the garbage collector. It must agree with the API server's flag of the same name.")
+	const pause = " within --deletion-brake-window, pause those deletions until an operator lifts the brake. Zero turns it off. Not in upstream."
+	define(g, &s.DeletionBrake.Objects, "deletion-brake-objects", 0, "Past this many collected objects"+pause, notNegative)
+	define(g, &s.DeletionBrake.Window, "deletion-brake-window", 10*time.Minute, "The time over which the deletion brakes count.", positive)
+	g.alsoReadBy(catalog.VolumeBinder, "deletion-brake-window")
+	define(t.controller(catalog.VolumeBinder), &s.DeletionBrake.Volumes, "deletion-brake-volumes", 0, "Past this many deleted or scrubbed volumes"+pause, notNegative)
 
 	g = t.controller(catalog.Namespace)
 	define(g, &s.Namespace.Workers, "concurrent-namespace-syncs", 10,

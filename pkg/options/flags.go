@@ -30,6 +30,7 @@ func (s *CMServer) flagTable() *flagTable {
 	s.genericFlags(t)
 	s.clientFlags(t)
 	s.electionFlags(t)
+	s.etcdFlags(t)
 	s.observabilityFlags(t)
 	s.workloadsFlags(t)
 	s.networkFlags(t)

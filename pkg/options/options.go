@@ -21,6 +21,8 @@ type CMServer struct {
 
 	Client         ClientOptions
 	LeaderElection LeaderElectionOptions
+	Etcd           EtcdOptions
+	DeletionBrake  DeletionBrakeOptions
 	Cloud          CloudOptions
 	Debugging      DebuggingOptions
 	// DisabledMetrics names metrics that are not served.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -92,7 +93,16 @@ func setUpLogging(s *options.CMServer) error {
 func logFlagsWithoutEffect(logger klog.Logger, flags *pflag.FlagSet, s *options.CMServer) {
 	whyOff := func(name catalog.Name) string { return controllers.WhyOff(s, name) }
 	flags.Visit(func(flag *pflag.Flag) {
-		if why := flagnote.NoEffect(flag, whyOff); why != "" {
+		why := flagnote.NoEffect(flag, whyOff)
+		switch {
+		case strings.HasPrefix(flag.Name, "etcd-"):
+			why = whyNoEtcd(s)
+		case strings.HasPrefix(flag.Name, "leader-elect-") && !s.LeaderElection.Enabled:
+			why = "--leader-elect is false"
+		case flag.Name == "deletion-brake-window" && s.DeletionBrake.Objects == 0 && s.DeletionBrake.Volumes == 0:
+			why = "neither --deletion-brake-objects nor --deletion-brake-volumes is given"
+		}
+		if why != "" {
 			logger.Info("Flag has no effect", "flag", "--"+flag.Name, "reason", why)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/internal/election"
+	"github.com/trimtab/controller-manager/internal/etcdsession"
 	"github.com/trimtab/controller-manager/internal/manager"
 	"github.com/trimtab/controller-manager/internal/server"
 	"github.com/trimtab/controller-manager/internal/version"
@@ -76,7 +77,8 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 	plugins, pluginsErr := probeVolumePlugins(cloud, s.Volumes)
 	env := controllers.Environment{Settings: s, Client: cmp.Or(config, &rest.Config{}), Cloud: cloud, Volumes: plugins}
 	configured, controllersErr := controllers.Configure(chosen, env)
-	if err := errors.Join(s.Validate(), configErr, cloudErr, pluginsErr, controllersErr); err != nil {
+	etcd, etcdErr := etcdConfig(s)
+	if err := errors.Join(s.Validate(), configErr, etcdErr, cloudErr, pluginsErr, controllersErr); err != nil {
 		return nil, err
 	}
 
@@ -88,7 +90,7 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 		logger.Info("Flag has no effect", "flag", "--cloud-config", "reason", "no cloud provider runs in this process")
 	}
 	settings := manager.Config{
-		Client: config, UseServiceAccounts: s.Client.UseServiceAccountCredentials, Controllers: configured,
+		Client: config, UseServiceAccounts: s.Client.UseServiceAccountCredentials, Controllers: configured, Etcd: etcd,
 		ResyncPeriod: ResyncPeriod(s), StartInterval: jittered(s.ControllerStartInterval, ControllerStartJitter),
 	}
 	if s.Client.LimitRate && s.Client.QPS >= 0 {
@@ -101,6 +103,29 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 		}
 	}
 	return manager.New(settings)
+}
+
+// etcdConfig returns nil if no session is to be kept.
+func etcdConfig(s *options.CMServer) (_ *etcdsession.Config, err error) {
+	if whyNoEtcd(s) != "" {
+		return nil, nil
+	}
+	config := &etcdsession.Config{Servers: s.Etcd.Servers, Prefix: s.Etcd.Prefix}
+	if s.Etcd.Servers.Secure() {
+		config.TLS, err = etcdsession.LoadTLS(s.Etcd.CAFile, s.Etcd.CertFile, s.Etcd.KeyFile)
+	}
+	return config, err
+}
+
+func whyNoEtcd(s *options.CMServer) string {
+	switch {
+	case len(s.Etcd.Servers) == 0:
+		return "--etcd-servers names no server"
+	case !s.LeaderElection.Enabled:
+		return "--leader-elect is false"
+	default:
+		return ""
+	}
 }
 
 func logControllersOff(logger klog.Logger, s *options.CMServer, chosen []catalog.Choice) {

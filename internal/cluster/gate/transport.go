@@ -71,20 +71,23 @@ func (t *transport) send(req *http.Request, body []byte) (*http.Response, error)
 	}
 	defer leave()
 	// Admission comes after the wait for a slot, which may outlast the Lease.
-	ctx, finishBy, land, err := t.gate.admit(req.Context())
+	ctx, f, err := t.gate.admit(req.Context(), true)
 	if err != nil {
 		return nil, err
 	}
-	defer land()
+	defer t.gate.land(f)
 	timeout := longestWrite
-	if !finishBy.IsZero() {
-		timeout = min(timeout, finishBy.Sub(t.gate.clock.Now()))
+	if !f.finishBy.IsZero() {
+		timeout = min(timeout, f.finishBy.Sub(t.gate.clock.Now()))
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
 	req = req.Clone(ctx)
-	req.Body = io.NopCloser(bytes.NewReader(body))
+	req.GetBody = func() (io.ReadCloser, error) {
+		return io.NopCloser(&perishable{body: bytes.NewReader(body), gate: t.gate, useBy: f.finishBy}), nil
+	}
+	req.Body, _ = req.GetBody()
 	// The server must give up when we do, even if it never learns that we hung up.
 	query := req.URL.Query()
 	query.Set("timeout", max(timeout.Truncate(time.Millisecond), time.Millisecond).String())
@@ -100,6 +103,21 @@ func (t *transport) send(req *http.Request, body []byte) (*http.Response, error)
 	}
 	resp.Body = io.NopCloser(bytes.NewReader(reply))
 	return resp, nil
+}
+
+// perishable is a body that cannot be sent late. A process that was paused
+// after admission could otherwise send it before its timers have fired.
+type perishable struct {
+	body  io.Reader
+	gate  *Gate
+	useBy time.Time
+}
+
+func (p *perishable) Read(data []byte) (int, error) {
+	if p.gate.passed(p.useBy) {
+		return 0, context.DeadlineExceeded
+	}
+	return p.body.Read(data)
 }
 
 func drain(body io.ReadCloser) ([]byte, error) {

@@ -63,6 +63,9 @@ func (gc *collector) collect(ctx context.Context, g *graph, n node) engine.Resul
 	var err error
 	switch f := decide(standings); {
 	case f.remove:
+		if held, admitted := gc.brake.Admit(ctx, n.item(), n.Object); !admitted {
+			return held
+		}
 		// The version makes sure that these still are its owners.
 		err = n.resource.Delete(ctx, n.Object, cluster.IfUnchanged, cluster.Propagating(propagation(g, n, slices.Contains(standings, waiting))))
 	case slices.Contains(f.keep, false):

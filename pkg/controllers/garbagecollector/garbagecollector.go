@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
+	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/discovery"
 	"github.com/trimtab/controller-manager/internal/engine"
@@ -24,15 +25,20 @@ import (
 const remembered = 10000
 
 // Config holds the controller's settings.
-type Config struct{ Workers int }
+type Config struct {
+	Workers int
+	Brake   brake.Limit
+}
 
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	gc := &collector{cluster: c, follower: discovery.NewFollower(c), deleted: lru.New(remembered), orphaned: lru.New(remembered)}
+	gc.brake = brake.New[item](c, brake.Objects, cfg.Brake)
 	gc.graph.Store(&graph{})
+	c.WhileStandingBy(gc.warm)
 	return engine.NewKeyed(c, engine.KeySpec[item]{
 		Name: "garbage_collector_attempt_to_delete", Workers: cfg.Workers, Reconcile: gc.reconcile,
-		Watches: []engine.WatchOf[item]{engine.Background(gc.follow)},
+		Watches: []engine.WatchOf[item]{gc.brake.Watch(), engine.Background(gc.follow)},
 	})
 }
 

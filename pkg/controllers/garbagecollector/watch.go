@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/lru"
 
+	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/discovery"
 	"github.com/trimtab/controller-manager/internal/engine"
@@ -18,11 +19,25 @@ import (
 type collector struct {
 	cluster  *cluster.Cluster
 	follower *discovery.Follower
+	brake    *brake.Brake[item]
 	graph    atomic.Pointer[graph]
 	// deleted holds the items of owners that a watch showed deleted.
 	deleted *lru.Cache
 	// orphaned holds the items of owners that were deleted with their dependents to be spared.
 	orphaned *lru.Cache
+}
+
+// warm starts on a standby the watches that follow will want.
+func (gc *collector) warm(ctx context.Context) {
+	gc.follower.Run(ctx, func(resources []discovery.Resource) {
+		var apis []cluster.API
+		for _, r := range resources {
+			if r.Lasting() {
+				apis = append(apis, r.API)
+			}
+		}
+		gc.cluster.Follow(apis)
+	})
 }
 
 // follow keeps a watch on every resource that can be collected.

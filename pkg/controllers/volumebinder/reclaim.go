@@ -22,10 +22,15 @@ func (b *binder) reclaim(ctx context.Context, pv *persistentVolume) engine.Resul
 	if !released(pv) {
 		// An external provisioner deletes on seeing Released, so this is already beyond undoing.
 		err := b.confirmClaimGone(ctx, pv)
-		if err == nil {
-			pv, err = b.setPhase(ctx, pv, v1.VolumeReleased, "")
-		}
 		if err != nil {
+			return engine.DoneOrFailed(cluster.IgnoreGone(err))
+		}
+		if pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
+			if held, admitted := b.brake.Admit(ctx, cluster.KeyOf(pv), pv); !admitted {
+				return held
+			}
+		}
+		if pv, err = b.setPhase(ctx, pv, v1.VolumeReleased, ""); err != nil {
 			return engine.DoneOrFailed(cluster.IgnoreGone(err))
 		}
 	}

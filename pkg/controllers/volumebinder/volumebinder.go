@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	volumehelpers "k8s.io/component-helpers/storage/volume"
 
+	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/engine"
 	"github.com/trimtab/controller-manager/internal/volumeops"
@@ -35,6 +36,7 @@ type Config struct {
 	Plugins volume.Set
 	// Provisioner may be nil.
 	Provisioner volume.Provisioner
+	Brake       brake.Limit
 }
 
 type (
@@ -57,6 +59,7 @@ type binder struct {
 	scrubbersByName                                         cluster.Index[*cluster.Pod]
 
 	picks      *picks
+	brake      *brake.Brake[cluster.Key]
 	operations volumeops.Runner
 	metrics    *metrics
 }
@@ -65,7 +68,7 @@ type binder struct {
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	b := &binder{
 		Config: cfg, cluster: c, claims: cluster.Claims(c), volumes: cluster.Volumes(c), classes: cluster.StorageClasses(c), nodes: cluster.Nodes(c), pods: cluster.Pods(c),
-		picks: &picks{}, operations: volumeops.NewRunner(c),
+		picks: &picks{}, operations: volumeops.NewRunner(c), brake: brake.New[cluster.Key](c, brake.Volumes, cfg.Brake),
 	}
 	b.metrics = newMetrics(b)
 	b.claimsByVolume = b.claims.Index("volume", volumeKeys)
@@ -95,6 +98,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 			Watches: []engine.Watch{
 				engine.Map(b.claims, func(c *claim) []cluster.Key { return cluster.Keys(b.volumesByClaim.Get(cluster.KeyOf(c))) }),
 				engine.Map(b.pods, b.volumesHeldBy),
+				b.brake.Watch(),
 			},
 		}),
 	}
