@@ -2,12 +2,18 @@ package election
 
 import (
 	"maps"
+	"math"
+	"strings"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+	"github.com/trimtab/controller-manager/internal/etcdsession"
 )
 
 func TestHandoverIsTrustedOnlyForTheReleaseThatWroteIt(t *testing.T) {
@@ -34,5 +40,58 @@ func TestHandoverIsTrustedOnlyForTheReleaseThatWroteIt(t *testing.T) {
 		if writeHandover(lease, test.want); test.want != nil && lease.Annotations[handoverAnnotation] != stored {
 			t.Errorf("wrote %s", lease.Annotations[handoverAnnotation])
 		}
+	}
+}
+
+func TestSessionIsTrustedOnlyForTheHolderThatWroteIt(t *testing.T) {
+	// As released: later versions must read it.
+	const stored = `{"format":1,"holder":"a","cluster":"18446744073709551615","lease":"7","key":"/trimtab/v1/sessions/7"}`
+	id := etcdsession.ID{Cluster: math.MaxUint64, Lease: 7, Key: "/trimtab/v1/sessions/7"}
+	for name, test := range map[string]struct {
+		note, holder string
+		want         etcdsession.ID
+	}{
+		"its holder":               {stored, "a", id},
+		"upstream has taken over":  {stored, "upstream", etcdsession.ID{}},
+		"a format from the future": {strings.Replace(stored, ":1,", ":2,", 1), "a", etcdsession.ID{}},
+		"no session named":         {`{"format":1,"holder":"a"}`, "a", etcdsession.ID{}},
+		"rubbish":                  {"{", "a", etcdsession.ID{}},
+	} {
+		lease := &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{sessionAnnotation: test.note}},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: &test.holder},
+		}
+		if got := readSession(lease); got != test.want {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		}
+		if writeSession(lease, test.want); (lease.Annotations[sessionAnnotation] == stored) != (test.want == id) {
+			t.Errorf("%s: wrote %s", name, lease.Annotations[sessionAnnotation])
+		}
+	}
+}
+
+type beating struct {
+	noSessions
+	beat etcdsession.Beat
+}
+
+func (b *beating) Latest() etcdsession.Beat { return b.beat }
+
+func TestGateStaysBoundToAnOldSessionUntilItsNoteIsWithdrawn(t *testing.T) {
+	clock := clocktesting.NewFakeClock(time.Now())
+	old := etcdsession.Beat{ID: etcdsession.ID{Lease: 1}, Sent: clock.Now()}
+	sessions := &beating{beat: old}
+	p := &promise{sessions: sessions, gate: gate.New(clock), clock: clock}
+	if p.note() != old.ID {
+		t.Fatal("a fresh session is not promised")
+	}
+	clock.Step(time.Minute)
+	sessions.beat = etcdsession.Beat{ID: etcdsession.ID{Lease: 2}, Sent: clock.Now()}
+	if p.note() != (etcdsession.ID{}) || !p.permit().FinishBy.Before(old.Sent.Add(etcdsession.TTL)) {
+		t.Fatalf("a new session reopened the gate, to %v, while the Lease may name the old one", p.permit())
+	}
+	p.withdrawn()
+	if p.note() != sessions.beat.ID || !p.permit().AdmitUntil.After(clock.Now()) {
+		t.Fatal("the new session is not promised after the withdrawal")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -118,8 +119,11 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error {
 		return err
 	}
 	etcd := c.etcdSocket("client")
+	flags := c.flags
+	if !slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--etcd-servers=") }) {
+		flags = append([]string{"--etcd-servers=" + etcd.String()}, flags...)
+	}
 	c.apiServer, err = StartProcess(c.File("kube-apiserver.log"), program, append([]string{
-		"--etcd-servers=" + etcd.String(),
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + c.URL[strings.LastIndex(c.URL, ":")+1:],
 		"--endpoint-reconciler-type=none", // a loopback address is no valid endpoint
 		"--tls-cert-file=" + c.File(servingCertFile), "--tls-private-key-file=" + c.File(servingKeyFile),
@@ -132,7 +136,7 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error {
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--proxy-client-cert-file=" + c.File(frontProxyCertFile), "--proxy-client-key-file=" + c.File(frontProxyKeyFile),
-	}, c.flags...)...)
+	}, flags...)...)
 	if err != nil {
 		return err
 	}

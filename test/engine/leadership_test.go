@@ -22,10 +22,6 @@ var shortLease = []string{"--leader-elect", "--leader-elect-lease-duration=8s", 
 // endlessLease outlasts any test, so only a release can end it.
 var endlessLease = []string{"--leader-elect", "--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m", "--leader-elect-retry-period=10m"}
 
-func lease() *coordinationv1.Lease {
-	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "kube-controller-manager"}}
-}
-
 func warmStandby(s *scenario.Scenario) (leader, standby *scenario.Manager) {
 	s.T.Helper()
 	leader = s.Manager
@@ -57,7 +53,7 @@ func TestNewLeaderWithALaggingCacheRepeatsNoCreate(t *testing.T) {
 			poke(s, set)
 			requireMade(s, history, 4)
 
-			release()
+			rescenario.Lease()
 			scale(s, set, 5)
 			s.Await(observed(set, 5))
 			requireMade(s, history, 5)
@@ -83,7 +79,7 @@ func TestReleasedLeaseHandsOverWithoutAnyList(t *testing.T) {
 	if extra := s.Proxy.Count(proxy.On("list", "pods")) - lists; extra > 0 {
 		t.Fatalf("the new leader listed pods %d times", extra)
 	}
-	s.Require(scenario.Has(lease(), "one transition and no stale handover", func(l *coordinationv1.Lease) bool {
+	s.Require(scenario.Has(scenario.Lease(), "one transition and no stale handover", func(l *coordinationv1.Lease) bool {
 		return *l.Spec.LeaseTransitions == 1 && len(l.Annotations) == 0
 	}))
 }
@@ -110,7 +106,7 @@ func TestWithoutRenewalsItStopsWritingKeepsItsCachesAndLeadsAgain(t *testing.T) 
 
 func TestLeaseHeldByAnotherIsRespected(t *testing.T) {
 	s := behindProxy(t, scenario.Options{Flags: shortLease, NoManager: true})
-	held := lease()
+	held := scenario.Lease()
 	held.Spec = coordinationv1.LeaseSpec{HolderIdentity: new("other"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())}
 	set := pendingSet("web", 1)
 	s.Create(held, set)
@@ -165,7 +161,7 @@ func TestChangesMissedDuringAnOutageAreFoundByListing(t *testing.T) {
 	expired := s.Proxy.Inject(resumed, proxy.Always, proxy.Refuse(http.StatusGone))
 	s.Delete(lost)
 	s.Proxy.Cut()
-	release()
+	rescenario.Lease()
 	s.Await(scenario.Gone(lost), scenario.Count[*v1.Pod](2))
 	expired.Lift()
 	scale(s, set, 3)

@@ -16,7 +16,7 @@ func TestNewLeaderWithALaggingCacheRollsNothingBack(t *testing.T) {
 	scenario.OnlyTrimtab(t, "upstream's standby has no caches")
 	const revision = "deployment.kubernetes.io/revision"
 	s := scenario.Isolated(t, scenario.Options{Proxy: true, NoNodes: true, NoManager: true, Flags: shortLease})
-	held, d := lease(), fixture.Deployment("web", 1)
+	held, d := scenario.Lease(), fixture.Deployment("web", 1)
 	held.Spec = coordinationv1.LeaseSpec{HolderIdentity: new("other"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())}
 	setOf := func(number string, replicas int32) *appsv1.ReplicaSet {
 		set := &appsv1.ReplicaSet{

@@ -70,10 +70,11 @@ type Proxy struct {
 	server  *httptest.Server
 	forward *httputil.ReverseProxy
 
-	mu    sync.Mutex
-	seen  []Request
-	rules []*Rule
-	holds map[string]chan struct{}
+	mu        sync.Mutex
+	seen      []Request
+	signature string
+	rules     []*Rule
+	holds     map[string]chan struct{}
 }
 
 // Start starts a proxy in front of the control plane.
@@ -134,8 +135,29 @@ func (p *Proxy) HoldWatch(resource string) (release func()) {
 	return sync.OnceFunc(func() { close(hold) })
 }
 
+const signedBy = " via "
+
+// Sign adds the name to the user agent of later requests, which tells managers apart in an audit log.
+func (p *Proxy) Sign(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.signature = name
+}
+
+// Signed returns the user agent as a proxy of that name passes it on.
+func Signed(agent, name string) string { return strings.TrimSuffix(agent+signedBy+name, signedBy) }
+
+// Signer returns the name in a signed user agent, or "".
+func Signer(agent string) string {
+	_, name, _ := strings.Cut(agent, signedBy)
+	return name
+}
+
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	r := describe(req)
+	p.mu.Lock()
+	req.Header.Set("User-Agent", Signed(req.UserAgent(), p.signature))
+	p.mu.Unlock()
 	if r.Verb == "watch" {
 		w = heldWriter{ResponseWriter: w, proxy: p, resource: r.Resource, gone: req.Context().Done()}
 	}

@@ -93,9 +93,12 @@ func (i Implementation) Program() (string, error) {
 func InPlane(file string) string { return "{plane}/" + file }
 
 func (w *world) startManager(implementation Implementation, flags []string) (*Manager, error) {
-	program, err := implementation.Program()
-	if err != nil {
-		return nil, err
+	program := w.Program
+	if program == "" || implementation == Upstream {
+		var err error
+		if program, err = implementation.Program(); err != nil {
+			return nil, err
+		}
 	}
 	config, err := w.Plane.ConfigFor(sandbox.ManagerUser)
 	if err != nil {
@@ -229,6 +232,18 @@ func (m *Manager) Serves(path, pattern string) Condition {
 		}
 		return err
 	}
+}
+
+// Metric returns the present value of a series.
+func (m *Manager) Metric(s *Scenario, series string) float64 {
+	s.T.Helper()
+	_, body, err := m.Fetch(s.Context(), s.Plane.Admin, "/metrics")
+	s.Must(err)
+	_, rest, _ := strings.Cut(body, "\n"+series+" ")
+	text, _, _ := strings.Cut(rest, "\n")
+	value, err := strconv.ParseFloat(text, 64)
+	s.Must(err)
+	return value
 }
 
 // Logs holds once the manager has logged something that matches the pattern.

@@ -55,6 +55,9 @@ func Isolated(t *testing.T, options Options) *Scenario {
 	t.Parallel()
 	isolatedSlots <- struct{}{}
 	t.Cleanup(func() { <-isolatedSlots })
+	if options.Prepare != nil {
+		options.Prepare(&options)
+	}
 	w, err := startWorld(options)
 	if err != nil {
 		t.Fatal(err)

@@ -29,6 +29,8 @@ type Options struct {
 	NoManager bool
 	// NoNodes leaves out the simulated nodes node-a, node-b and node-c, in zones zone-a to zone-c.
 	NoNodes bool
+	// Prepare runs when an isolated cluster's turn has come, to start what that depends on.
+	Prepare func(*Options)
 }
 
 // world is a cluster that scenarios run in.
@@ -42,6 +44,8 @@ type world struct {
 	Proxy *proxy.Proxy
 	// Manager is the one that was started last.
 	Manager *Manager
+	// Program, if set, is run in place of Trimtab's usual build.
+	Program string
 
 	options  Options
 	managers []*Manager

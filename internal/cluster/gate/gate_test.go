@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -166,4 +167,32 @@ func TestRecordingGateSendsNothing(t *testing.T) {
 		!errors.Is(apiErr, ErrRecorded) || !errors.Is(pluginErr, ErrRecorded) || behind.received.Load() > 0 {
 		t.Fatalf("recorded %q, with %v and %v", got, apiErr, pluginErr)
 	}
+}
+
+func TestLimitNarrowsThePermitAndEndsPluginCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, start := leaseFor(time.Hour, time.Hour), time.Now()
+		g.Limit(func() Permit { return Permit{AdmitUntil: start.Add(time.Second), FinishBy: start.Add(2 * time.Second)} })
+		err := g.Do(t.Context(), Mutation{}, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		if took := time.Since(start); !errors.Is(err, context.Canceled) || took <= time.Second || took > 2*time.Second {
+			t.Fatalf("the call ended after %v with %v", took, err)
+		}
+		if err := send(t.Context(), g.Transport(Ordinary, &server{}), http.MethodPost, pods); !errors.Is(err, ErrClosed) {
+			t.Fatalf("a write past the limit got %v", err)
+		}
+	})
+}
+
+func TestBodyOfAWriteThatWasHeldUpCannotBeRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var read []byte
+		paused := &server{handle: func(_ http.ResponseWriter, req *http.Request) {
+			<-req.Context().Done()
+			read, _ = io.ReadAll(req.Body)
+		}}
+		g := leaseFor(time.Second, 2*time.Second)
+		if err := send(t.Context(), g.Transport(Ordinary, paused), http.MethodPost, pods); err == nil || len(read) > 0 || g.LastOverrun().IsZero() {
+			t.Fatalf("got %v, the body %q, and an overrun at %v", err, read, g.LastOverrun())
+		}
+	})
 }
