@@ -39,7 +39,7 @@ func (s *CMServer) cleanupFlags(t *flagTable) {
 		"Run the garbage collector. It must agree with the API server's flag of the same name.")
 	const pause = " within --deletion-brake-window, pause those deletions until an operator lifts the brake. Zero turns it off. Not in upstream."
 	define(g, &s.DeletionBrake.Objects, "deletion-brake-objects", 0, "Past this many collected objects"+pause, notNegative)
-	define(g, &s.DeletionBrake.Window, "deletion-brake-window", 10*time.Minute, "The time over which the deletion brakes count.", positive)
+	define(g, &s.DeletionBrake.Window, "deletion-brake-window", 10*time.Minute, "The time over which the deletion brakes count. Not in upstream.", positive)
 	g.alsoReadBy(catalog.VolumeBinder, "deletion-brake-window")
 	define(t.controller(catalog.VolumeBinder), &s.DeletionBrake.Volumes, "deletion-brake-volumes", 0, "Past this many deleted or scrubbed volumes"+pause, notNegative)
 

@@ -65,10 +65,10 @@ func (s *CMServer) etcdFlags(t *flagTable) {
 	g, e := t.group("etcd"), &s.Etcd
 	g.Var(&e.Servers, "etcd-servers", "URLs of etcd, with commas between or in repeats of the flag. "+
 		"With a session there, a crashed leader is replaced before its Lease runs out. Not in upstream.")
-	define(g, &e.CAFile, "etcd-cafile", "", "PEM file of the CAs that verify etcd. Empty means the system's.")
-	define(g, &e.CertFile, "etcd-certfile", "", "PEM file of the certificate that is shown to etcd.")
-	define(g, &e.KeyFile, "etcd-keyfile", "", "PEM file of that certificate's key.")
-	define(g, &e.Prefix, "etcd-prefix", "/trimtab", "Where in etcd the sessions are kept.", func(prefix string) string {
+	define(g, &e.CAFile, "etcd-cafile", "", "PEM file of the CAs that verify etcd. Empty means the system's. Not in upstream.")
+	define(g, &e.CertFile, "etcd-certfile", "", "PEM file of the certificate that is shown to etcd. Not in upstream.")
+	define(g, &e.KeyFile, "etcd-keyfile", "", "PEM file of that certificate's key. Not in upstream.")
+	define(g, &e.Prefix, "etcd-prefix", "/trimtab", "Where in etcd the sessions are kept. Not in upstream.", func(prefix string) string {
 		return wantUnless(path.IsAbs(prefix) && !strings.HasPrefix(path.Clean(prefix), "/registry"),
 			"a path such as /trimtab, outside the API server's /registry")
 	})

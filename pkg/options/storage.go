@@ -45,7 +45,7 @@ func (s *CMServer) storageFlags(t *flagTable) {
 	define(g, &s.AttachDetach.DisableForceDetach, "disable-force-detach-on-timeout", false,
 		"Never detach a volume that an unhealthy node still reports in use, unless the node has the out-of-service taint.")
 	define(g, &s.AttachDetach.ForceDetachTimeout, "force-detach-timeout", 6*time.Minute,
-		"How long an unhealthy node may report a volume in use that no pod wants, before it is detached anyway.", positive)
+		"How long an unhealthy node may report a volume in use that no pod wants, before it is detached anyway. Not in upstream.", positive)
 
 	g = t.controller(catalog.EphemeralVolume)
 	define(g, &s.EphemeralVolume.Workers, "concurrent-ephemeralvolume-syncs", 5,
@@ -59,9 +59,9 @@ func (s *CMServer) storageFlags(t *flagTable) {
 	define(g, &s.Volumes.HostPathProvisioner, "enable-hostpath-provisioner", false,
 		"Provision directories on the manager's own host. It suits only a cluster of one node.")
 	define(g, &s.Volumes.HostPathProvisionerDir, "hostpath-provisioner-dir", "/tmp/hostpath_pv",
-		"Where hostPath volumes are provisioned, and the only place where they are deleted. The path must be the same on the host.", absolutePath)
+		"Where hostPath volumes are provisioned, and the only place where they are deleted. The path must be the same on the host. Not in upstream.", absolutePath)
 	define(g, &s.Volumes.FlexVolumeCallTimeout, "flex-volume-call-timeout", 2*time.Minute,
-		"How long one call of a FlexVolume driver may take before it is killed.", positive)
+		"How long one call of a FlexVolume driver may take before it is killed. Not in upstream.", positive)
 	define(g, &s.Volumes.FlexVolumePluginDir, "flex-volume-plugin-dir", "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/",
 		"The directory that holds FlexVolume drivers.")
 	g.alsoReadBy(catalog.AttachDetach, "flex-volume-call-timeout", "flex-volume-plugin-dir")
