@@ -64,6 +64,7 @@ func NewControllerManagerCommand() *cobra.Command {
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; --help lists the flags", err) })
 	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero, for no wrapping, if it is no terminal
 	cliflag.SetUsageAndHelpFunc(cmd, sets, width)
+	cmd.AddCommand(newCpusetCommand(width))
 	return cmd
 }
 
