@@ -1,5 +1,5 @@
 // Package catalog lists the controllers of kube-controller-manager 1.34, by the
-// names and identities that operators and stock RBAC know.
+// names and identities that operators and stock RBAC know, and Trimtab's extra ones.
 package catalog
 
 // Name is a controller's name in --controllers.
@@ -11,6 +11,8 @@ const (
 	CSRApproving              Name = "certificatesigningrequest-approving-controller"
 	CSRCleaner                Name = "certificatesigningrequest-cleaner-controller"
 	CSRSigning                Name = "certificatesigningrequest-signing-controller"
+	CloudDiskAttacher         Name = "cloud-disk-attacher-controller"
+	CloudNode                 Name = "cloud-node-controller"
 	CloudNodeLifecycle        Name = "cloud-node-lifecycle-controller"
 	ClusterRoleAggregation    Name = "clusterrole-aggregation-controller"
 	CronJob                   Name = "cronjob-controller"
@@ -72,6 +74,8 @@ type Entry struct {
 	Optional bool
 	// Gate is the feature gate, off by default, without which it does not run.
 	Gate string
+	// Extra controllers are not kube-controller-manager's, so their accounts may need roles from deploy/.
+	Extra bool
 }
 
 // All returns every controller, sorted by name.
@@ -81,6 +85,8 @@ func All() []Entry {
 		{Name: CSRApproving, Alias: "csrapproving", Account: "certificate-controller"},
 		{Name: CSRCleaner, Alias: "csrcleaner", Account: "certificate-controller"},
 		{Name: CSRSigning, Alias: "csrsigning", Account: "certificate-controller"},
+		{Name: CloudDiskAttacher, Account: "cloud-disk-attacher", Extra: true},
+		{Name: CloudNode, Account: "node-controller", Component: "cloud-node-controller", Extra: true},
 		{Name: CloudNodeLifecycle, Alias: "cloud-node-lifecycle", Account: "node-controller", Component: "cloud-node-lifecycle-controller"},
 		{Name: ClusterRoleAggregation, Alias: "clusterrole-aggregation", Account: "clusterrole-aggregation-controller"},
 		{Name: CronJob, Alias: "cronjob", Account: "cronjob-controller"},

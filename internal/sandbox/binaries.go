@@ -36,7 +36,7 @@ func (b Binaries) Path(program string) (string, error) {
 // FindBinaries finds or installs kube-apiserver. It says on progress what it installs.
 func FindBinaries(ctx context.Context, progress io.Writer) (Binaries, error) {
 	if dir := os.Getenv(assetsVariable); dir != "" {
-		if !hasAPIServer(dir) {
+		if !holds(dir, "kube-apiserver") {
 			return "", fmt.Errorf("%s is %s, which holds no kube-apiserver; correct or unset it", assetsVariable, dir)
 		}
 		return Binaries(dir), nil
@@ -53,8 +53,8 @@ func FindBinaries(ctx context.Context, progress io.Writer) (Binaries, error) {
 		version.Kubernetes, assetsVariable, errors.Join(tried...))
 }
 
-func hasAPIServer(dir string) bool {
-	_, err := exec.LookPath(filepath.Join(dir, "kube-apiserver"))
+func holds(dir, program string) bool {
+	_, err := exec.LookPath(filepath.Join(dir, program))
 	return err == nil
 }
 
@@ -71,28 +71,34 @@ func fromPath(ctx context.Context, _ io.Writer) (string, error) {
 }
 
 func fromConda(ctx context.Context, progress io.Writer) (string, error) {
+	return Install(ctx, progress, "kubernetes-"+version.Kubernetes, "kube-apiserver",
+		"kubernetes-server="+version.Kubernetes, "kubernetes-client="+version.Kubernetes)
+}
+
+// Install returns the directory that holds the program. It first installs the
+// packages from conda-forge, under that name in the user's cache, if need be.
+func Install(ctx context.Context, progress io.Writer, name, program string, packages ...string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", fmt.Errorf("conda-forge: %w", err)
 	}
-	prefix := filepath.Join(cache, "trimtab", "kubernetes-"+version.Kubernetes)
+	prefix := filepath.Join(cache, "trimtab", name)
 	unlock, err := Lock(prefix + ".lock") // test packages start side by side
 	if err != nil {
 		return "", fmt.Errorf("conda-forge: %w", err)
 	}
 	defer unlock()
 	bin, complete := filepath.Join(prefix, "bin"), filepath.Join(prefix, ".complete")
-	if _, err := os.Stat(complete); err == nil && hasAPIServer(bin) {
+	if _, err := os.Stat(complete); err == nil && holds(bin, program) {
 		return bin, nil
 	}
 	for _, tool := range []string{"micromamba", "conda"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			continue
 		}
-		fmt.Fprintf(progress, "Installing Kubernetes %s from conda-forge into %s\n", version.Kubernetes, prefix)
+		fmt.Fprintf(progress, "Installing %s from conda-forge into %s\n", name, prefix)
 		if err = os.RemoveAll(prefix); err == nil {
-			_, err = output(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
-				"kubernetes-server="+version.Kubernetes, "kubernetes-client="+version.Kubernetes)
+			_, err = output(ctx, tool, append([]string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}, packages...)...)
 		}
 		if err != nil {
 			return "", fmt.Errorf("conda-forge: %w", err)

@@ -2,19 +2,27 @@
 // keeps the registry of providers.
 //
 // The interfaces here never gain methods. A new capability is a new interface,
-// which a provider offers by implementing it; ask for one with As.
+// which a provider offers by implementing it; ask for one with As. Every
+// operation must be idempotent, safe for concurrent use, and end with its context.
 package cloudprovider
 
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/trimtab/controller-manager/pkg/volume"
 )
 
-// ErrNotFound means that the cloud said that the thing does not exist. Any
-// other error means "could not tell", and must never lead to a deletion.
-var ErrNotFound = errors.New("not found in the cloud")
+var (
+	// ErrNotFound means that the cloud said that the thing does not exist. Any
+	// other error means "could not tell", and must never lead to a deletion.
+	ErrNotFound = errors.New("not found in the cloud")
+	// ErrForeign means that the node or Service is another provider's or controller's.
+	ErrForeign = errors.New("not this provider's")
+)
 
 // Interface is a cloud provider. It also implements the capabilities that it has.
 type Interface interface {
@@ -28,56 +36,69 @@ func As[C any](provider Interface) (capability C, ok bool) {
 	return capability, ok
 }
 
+// Cluster is what marks cloud resources as one cluster's.
+type Cluster = volume.Cluster
+
 // Instance is a node's machine.
 type Instance struct {
 	ProviderID string
-	Type       string
+	// Type, Region and Zone are empty in a cloud that has none.
+	Type, Region, Zone string
 	// Addresses is empty if the cloud does not know them; the kubelet's then stay.
 	Addresses []v1.NodeAddress
 	// Stopped is true for a machine that is shut down but still exists.
 	Stopped bool
 }
 
-// Instances finds the machines of nodes.
+// Lookup is the answer about one node: its machine, or why there is none to give.
+type Lookup struct {
+	Instance
+	Err error
+}
+
+// Instances finds the machines of nodes, and their zones.
 type Instances interface {
-	// Instance looks the node up by its provider ID, or by name if it has none.
-	Instance(ctx context.Context, node *v1.Node) (Instance, error)
+	// Instances returns one Lookup for each node, in order, with few calls however
+	// many they are. It goes by a node's provider ID, or by its name if it has none.
+	Instances(ctx context.Context, nodes []*v1.Node) ([]Lookup, error)
 }
 
-// Zone is where a machine runs.
-type Zone struct{ Region, Name string }
-
-// Zones places nodes.
-type Zones interface {
-	Zone(ctx context.Context, node *v1.Node) (Zone, error)
+// LoadBalancer is what a Service asks for. Each of its ports has a node port.
+type LoadBalancer struct {
+	Service *v1.Service
+	// Nodes all have a provider ID, which may be another provider's.
+	Nodes []*v1.Node
+	// SourceRanges are the clients to admit: sorted, IPv4, and never empty.
+	SourceRanges []netip.Prefix
 }
 
-// Cluster is what marks cloud resources as one cluster's.
-type Cluster struct {
-	Name string
-	// UID is that of the kube-system namespace, since most clusters keep the default name.
-	UID string
-}
-
-// LoadBalancers serves Services of type LoadBalancer. Both methods are idempotent.
+// LoadBalancers serves Services of type LoadBalancer.
 type LoadBalancers interface {
-	EnsureLoadBalancer(ctx context.Context, cluster Cluster, service *v1.Service, nodes []*v1.Node) (v1.LoadBalancerStatus, error)
-	// DeleteLoadBalancer succeeds if there is none.
-	DeleteLoadBalancer(ctx context.Context, cluster Cluster, service *v1.Service) error
+	// EnsureLoadBalancer refuses what it cannot honour before it makes anything.
+	EnsureLoadBalancer(context.Context, Cluster, LoadBalancer) (v1.LoadBalancerStatus, error)
+	// DeleteLoadBalancer also deletes a half-made one, and succeeds if there is none.
+	DeleteLoadBalancer(context.Context, Cluster, *v1.Service) error
 }
 
-// Route leads a pod range to a node.
+// Route leads a range to a target.
 type Route struct {
-	// ID is the cloud's name for it; empty in a route that is yet to be made.
+	// ID is the cloud's name for it, if it has one.
 	ID          string
-	Destination string // a CIDR
-	// ProviderID is the target's; empty if that machine is gone.
-	ProviderID string
+	Destination netip.Prefix
+	// Target is as RouteTarget gives it, if the route leads to a machine.
+	Target string
+	// Dead is true if the cloud says that the route leads nowhere, and no longer says where it led.
+	Dead bool
+	// Marked is true if the route itself shows that it was made for the cluster.
+	Marked bool
 }
 
-// Routes keeps the cluster's routes. Creating and deleting are idempotent.
+// Routes keeps the routes to the nodes' pod ranges.
 type Routes interface {
-	Routes(ctx context.Context, cluster Cluster) ([]Route, error)
-	CreateRoute(ctx context.Context, cluster Cluster, route Route, node *v1.Node) error
-	DeleteRoute(ctx context.Context, cluster Cluster, route Route) error
+	// Routes returns all routes where the cluster's are kept, whoever made them.
+	Routes(context.Context, Cluster) ([]Route, error)
+	// RouteTarget says where the node's range must lead. It is a pure function.
+	RouteTarget(*v1.Node, netip.Prefix) (string, error)
+	CreateRoute(context.Context, Cluster, Route) error
+	DeleteRoute(context.Context, Cluster, Route) error
 }

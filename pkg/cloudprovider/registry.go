@@ -16,6 +16,7 @@ import (
 const External = "external"
 
 // Factory makes a provider from its configuration, which is nil if no file was given.
+// It sends nothing: a cloud that is down must not keep the manager from starting.
 type Factory = func(config io.Reader) (Interface, error)
 
 var registry struct {
@@ -53,7 +54,9 @@ func InitCloudProvider(name, configFile string) (Interface, error) {
 	registry.Lock()
 	factory := registry.factories[name]
 	registry.Unlock()
-	if factory == nil {
+	if factory == nil && len(Names()) == 0 {
+		return nil, fmt.Errorf("--cloud-provider: no provider is named %q, since this build has none; use the full build", name)
+	} else if factory == nil {
 		return nil, fmt.Errorf("--cloud-provider: no provider is named %q; the known ones are %s (which means none)",
 			name, strings.Join(append(Names(), External), ", "))
 	}

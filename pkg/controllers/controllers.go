@@ -41,7 +41,7 @@ func with[C any](construct func(*cluster.Cluster, C) engine.Controller, config C
 
 func table() map[catalog.Name]row {
 	all := map[catalog.Name]row{}
-	for _, rows := range []map[catalog.Name]row{workloads(), batch(), scaling(), network(), nodes(), storage(), cleanup(), access(), allocation()} {
+	for _, rows := range []map[catalog.Name]row{workloads(), batch(), scaling(), network(), nodes(), storage(), cleanup(), access(), allocation(), cloud()} {
 		maps.Copy(all, rows)
 	}
 	return all

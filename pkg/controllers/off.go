@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
 	"github.com/trimtab/controller-manager/pkg/options"
 )
 
@@ -15,7 +16,7 @@ func WhyOff(s *options.CMServer, name catalog.Name) string {
 		return "this release lacks it"
 	case !slices.ContainsFunc(chosen, func(c catalog.Choice) bool { return c.Name == name }):
 		return "--controllers leaves it out"
-	case name == catalog.NodeIPAM && !s.NodeIPAM.Allocate:
+	case (name == catalog.NodeIPAM || name == catalog.NodeRoute) && !s.NodeIPAM.Allocate:
 		return "--allocate-node-cidrs is false"
 	case name == catalog.GarbageCollector && !s.GarbageCollector.Enabled:
 		return "--enable-garbage-collector is false"
@@ -23,6 +24,12 @@ func WhyOff(s *options.CMServer, name catalog.Name) string {
 		return "--service-account-private-key-file is not given"
 	case name == catalog.CSRSigning && s.Signing == (options.SigningOptions{Duration: s.Signing.Duration}):
 		return "--cluster-signing-cert-file is not given"
+	case cloud()[name] != nil && (s.Cloud.Provider == "" || s.Cloud.Provider == cloudprovider.External):
+		return "no cloud provider runs in this process"
+	case name == catalog.NodeRoute && !s.Routes.Configure:
+		return "--configure-cloud-routes is false"
+	case name == catalog.CloudDiskAttacher && !s.Volumes.CloudDisks:
+		return "--enable-cloud-disks is false"
 	default:
 		return ""
 	}

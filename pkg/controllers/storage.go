@@ -1,6 +1,8 @@
 package controllers
 
 import (
+	"fmt"
+
 	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/pkg/controllers/attachdetach"
@@ -28,9 +30,13 @@ type VolumePlugins struct {
 func storage() map[catalog.Name]row {
 	return map[catalog.Name]row{
 		catalog.VolumeBinder: func(env Environment) (declare, error) {
+			// Another attacher would let a disk take data while it is marked as blank, and so as safe to delete.
+			if env.Settings.Volumes.CloudDisks && env.Cloud != nil && WhyOff(env.Settings, catalog.CloudDiskAttacher) != "" {
+				return nil, fmt.Errorf("--enable-cloud-disks needs %s; add it to --controllers", catalog.CloudDiskAttacher)
+			}
 			return with(volumebinder.New, volumebinder.Config{
 				SyncPeriod: env.Settings.Volumes.SyncPeriod, DynamicProvisioning: env.Settings.Volumes.DynamicProvisioning,
-				Plugins: env.Volumes.Recyclable, Provisioner: env.Volumes.Provisioner,
+				Plugins: env.Volumes.Recyclable, Provisioner: env.Volumes.Provisioner, ClusterName: env.Settings.Cloud.ClusterName,
 				Brake: brake.Limit{Count: int(env.Settings.DeletionBrake.Volumes), Window: env.Settings.DeletionBrake.Window},
 			})
 		},
@@ -45,7 +51,7 @@ func storage() map[catalog.Name]row {
 			return with(attachdetach.New, config)
 		},
 		catalog.VolumeExpander: func(env Environment) (declare, error) {
-			return with(volumeexpander.New, volumeexpander.Config{Workers: storageWorkers, Plugins: env.Volumes.Attachable})
+			return with(volumeexpander.New, volumeexpander.Config{Workers: storageWorkers, Plugins: env.Volumes.Attachable, Provisioner: env.Volumes.Provisioner})
 		},
 		catalog.EphemeralVolume: func(env Environment) (declare, error) {
 			return with(ephemeralvolume.New, ephemeralvolume.Config{Workers: int(env.Settings.EphemeralVolume.Workers)})

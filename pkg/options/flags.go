@@ -56,10 +56,11 @@ func (s *CMServer) genericFlags(t *flagTable) {
 	g.ignored("emulated-version", "controllers always behave as those of "+version.Kubernetes)
 
 	g = t.group("cloud")
-	define(g, &s.Cloud.Provider, "cloud-provider", "", `The cloud provider. Empty or "external" means none.`)
+	define(g, &s.Cloud.Provider, "cloud-provider", "", `The cloud provider: aws, gce, openstack, ovirt or vagrant. Empty or "external" means none.`)
 	define(g, &s.Cloud.ConfigFile, "cloud-config", "", "The cloud provider's configuration file.")
-	define(g, &s.Cloud.ClusterName, "cluster-name", "kubernetes", "The name under which cloud resources are made.")
-	g.ignored("cluster-name", "this release makes no cloud resources")
+	define(g, &s.Cloud.ClusterName, "cluster-name", "kubernetes", "The name with which cloud resources are marked, beside the UID of kube-system.")
+	define(g, &s.Volumes.CloudDisks, "enable-cloud-disks", false,
+		"Provision, attach and grow the cloud's disks, in place of its CSI driver's controller, which must not run. Not in upstream.")
 	g.String("external-cloud-volume-plugin", "", "")
 	g.ignored("external-cloud-volume-plugin", "the in-tree cloud volume plugins that it served are gone")
 }

@@ -53,6 +53,7 @@ func (s *CMServer) nodesFlags(t *flagTable) {
 	define(g, &s.NodeLifecycle.GracePeriod, "node-monitor-grace-period", 50*time.Second,
 		"How long a node may be silent before it is marked Unknown. Allow for several of the kubelet's heartbeats.", positive)
 	g.alsoReadBy(catalog.TaintEviction, "node-monitor-grace-period")
+	g.alsoReadBy(catalog.CloudNodeLifecycle, "node-monitor-grace-period")
 	define(g, &s.NodeLifecycle.StartupGracePeriod, "node-startup-grace-period", time.Minute,
 		"The same for a node that has never reported.", positive)
 	define(g, &s.NodeLifecycle.EvictionRate, "node-eviction-rate", 0.1,

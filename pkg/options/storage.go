@@ -19,6 +19,7 @@ type AttachDetachOptions struct {
 type VolumesOptions struct {
 	SyncPeriod             time.Duration // --pvclaimbinder-sync-period
 	DynamicProvisioning    bool          // --enable-dynamic-provisioning
+	CloudDisks             bool          // --enable-cloud-disks
 	HostPathProvisioner    bool          // --enable-hostpath-provisioner
 	HostPathProvisionerDir string        // --hostpath-provisioner-dir
 	FlexVolumeCallTimeout  time.Duration // --flex-volume-call-timeout
@@ -42,6 +43,7 @@ func (s *CMServer) storageFlags(t *flagTable) {
 		"How often recorded attachments are compared with the real ones. At least 1s.", atLeast(time.Second))
 	define(g, &s.AttachDetach.DisableSync, "disable-attach-detach-reconcile-sync", false,
 		"Do not compare recorded attachments with the real ones periodically.")
+	g.alsoReadBy(catalog.CloudDiskAttacher, "attach-detach-reconcile-sync-period", "disable-attach-detach-reconcile-sync")
 	define(g, &s.AttachDetach.DisableForceDetach, "disable-force-detach-on-timeout", false,
 		"Never detach a volume that an unhealthy node still reports in use, unless the node has the out-of-service taint.")
 	define(g, &s.AttachDetach.ForceDetachTimeout, "force-detach-timeout", 6*time.Minute,

@@ -19,6 +19,17 @@ import (
 // ErrNotInstalled means that a plugin lacks the driver for a volume. That may change at any time.
 var ErrNotInstalled = errors.New("not installed")
 
+// ErrKeepNode, from Provision, means that another node would fare no better, or that
+// storage may be on its way for this one. After any other error the scheduler chooses again.
+var ErrKeepNode = errors.New("will be tried again")
+
+// Cluster is what marks storage as one cluster's, where several share it.
+type Cluster struct {
+	Name string
+	// UID is that of the kube-system namespace, since most clusters keep the default name.
+	UID string
+}
+
 // Spec describes a volume. Exactly one of Persistent and Inline is set. Both
 // point into shared caches, and must not be changed.
 type Spec struct {
@@ -64,6 +75,9 @@ type Request struct {
 	Class *storagev1.StorageClass
 	// Node is where the first consumer will run, or nil.
 	Node *v1.Node
+	// Nodes returns all nodes, in no order.
+	Nodes   func() []*v1.Node
+	Cluster Cluster
 }
 
 // Provisioner makes storage, and deletes what it made.
@@ -85,9 +99,9 @@ type Deleter interface {
 // claim went away before a volume recorded it does not leak.
 type Sweeper interface {
 	// Blank returns the Request.Name of all storage that holds no data.
-	Blank(context.Context) ([]string, error)
+	Blank(context.Context, Cluster) ([]string, error)
 	// DeleteBlank deletes the storage only if it still holds no data.
-	DeleteBlank(ctx context.Context, name string) error
+	DeleteBlank(ctx context.Context, cluster Cluster, name string) error
 }
 
 // Recycler has released volumes emptied by a pod.

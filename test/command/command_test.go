@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -109,7 +110,7 @@ func TestEachDefaultControllersAccountHasAStockBinding(t *testing.T) {
 	s := scenario.New(t)
 	for _, entry := range catalog.All() {
 		binding := &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "system:controller:" + entry.Account}}
-		if entry.Account != "" && entry.Gate == "" && !entry.Optional {
+		if entry.Account != "" && entry.Gate == "" && !entry.Optional && !entry.Extra {
 			s.Require(scenario.Exists(binding))
 		}
 	}
@@ -165,8 +166,9 @@ func TestEveryUpstreamFlagAndControllerNameIsKnown(t *testing.T) {
 		}
 	}
 	names := strings.Split(regexp.MustCompile(`All controllers: (.*)`).FindStringSubmatch(upstreamHelp)[1], ", ")
-	if chosen, err := catalog.Select(names); err != nil || len(chosen) != len(catalog.All()) {
-		t.Errorf("%d of our %d names are upstream's: %v", len(chosen), len(catalog.All()), err)
+	shared := slices.DeleteFunc(catalog.All(), func(e catalog.Entry) bool { return e.Extra })
+	if chosen, err := catalog.Select(names); err != nil || len(chosen) != len(shared) {
+		t.Errorf("%d of our %d names are upstream's: %v", len(chosen), len(shared), err)
 	}
 }
 

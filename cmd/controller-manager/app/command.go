@@ -20,6 +20,7 @@ import (
 	"github.com/trimtab/controller-manager/internal/features"
 	"github.com/trimtab/controller-manager/internal/flagnote"
 	"github.com/trimtab/controller-manager/internal/version"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
 	"github.com/trimtab/controller-manager/pkg/controllers"
 	"github.com/trimtab/controller-manager/pkg/options"
 )
@@ -100,6 +101,8 @@ func logFlagsWithoutEffect(logger klog.Logger, flags *pflag.FlagSet, s *options.
 			why = whyNoEtcd(s)
 		case strings.HasPrefix(flag.Name, "leader-elect-") && !s.LeaderElection.Enabled:
 			why = "--leader-elect is false"
+		case flag.Name == "cluster-name" && (s.Cloud.Provider == "" || s.Cloud.Provider == cloudprovider.External):
+			why = "no cloud provider runs in this process"
 		case flag.Name == "deletion-brake-window" && s.DeletionBrake.Objects == 0 && s.DeletionBrake.Volumes == 0:
 			why = "neither --deletion-brake-objects nor --deletion-brake-volumes is given"
 		}

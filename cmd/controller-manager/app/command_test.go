@@ -109,13 +109,16 @@ func TestKubeconfigReadsAsPeopleSaveIt(t *testing.T) {
 
 func TestFlagOfAControllerThatIsOffSaysSo(t *testing.T) {
 	for line, want := range map[string]string{
-		"--node-cidr-mask-size=25":                              "--allocate-node-cidrs is false",
-		"--node-cidr-mask-size=25 --allocate-node-cidrs":        "",
-		"--allocate-node-cidrs=false":                           "",
-		"--cluster-signing-duration=1h":                         "--cluster-signing-cert-file is not given",
-		"--concurrent-gc-syncs=1 --controllers=job":             "--controllers leaves it out",
-		"--concurrent-serviceaccount-token-syncs=1":             "--service-account-private-key-file is not given",
-		"--flex-volume-plugin-dir=d --controllers=attachdetach": "",
+		"--node-cidr-mask-size=25":                               "--allocate-node-cidrs is false",
+		"--node-cidr-mask-size=25 --allocate-node-cidrs":         "",
+		"--allocate-node-cidrs=false":                            "",
+		"--cluster-signing-duration=1h":                          "--cluster-signing-cert-file is not given",
+		"--concurrent-gc-syncs=1 --controllers=job":              "--controllers leaves it out",
+		"--concurrent-serviceaccount-token-syncs=1":              "--service-account-private-key-file is not given",
+		"--concurrent-service-syncs=2 --cloud-provider=external": "no cloud provider runs in this process",
+		"--concurrent-service-syncs=2 --cloud-provider=aws":      "",
+		"--route-reconciliation-period=1s --cloud-provider=aws":  "--allocate-node-cidrs is false",
+		"--flex-volume-plugin-dir=d --controllers=attachdetach":  "",
 	} {
 		s, flags := options.NewCMServer(), pflag.NewFlagSet("", pflag.ContinueOnError)
 		for _, set := range s.Flags().FlagSets {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/trimtab/controller-manager/internal/clouddisk"
 	"github.com/trimtab/controller-manager/internal/scrubber"
 	"github.com/trimtab/controller-manager/pkg/cloudprovider"
 	"github.com/trimtab/controller-manager/pkg/controllers"
@@ -59,10 +60,12 @@ func ProbeAttachableVolumePlugins(config options.VolumesOptions) volume.Set {
 // of the cloud's disks, the hostPath one, or nil. The cloud may be nil.
 func NewVolumeProvisioner(cloud cloudprovider.Interface, config options.VolumesOptions) (volume.Provisioner, error) {
 	switch disks, hasDisks := cloudprovider.As[cloudprovider.Disks](cloud); {
-	case hasDisks && config.HostPathProvisioner:
-		return nil, fmt.Errorf("--enable-hostpath-provisioner: cloud provider %s provisions disks, and only one provisioner can run; remove the flag", cloud.ProviderName())
-	case hasDisks:
-		return disks.DiskPlugin(), nil
+	case config.CloudDisks && config.HostPathProvisioner:
+		return nil, errors.New("--enable-cloud-disks and --enable-hostpath-provisioner: only one provisioner can run; remove one of the flags")
+	case config.CloudDisks && !hasDisks:
+		return nil, errors.New("--enable-cloud-disks needs a --cloud-provider that has disks")
+	case config.CloudDisks:
+		return clouddisk.NewPlugin(disks), nil
 	case config.HostPathProvisioner:
 		return hostpath.NewProvisioner(config.HostPathProvisionerDir), nil
 	default:

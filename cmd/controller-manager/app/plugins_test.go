@@ -1,35 +1,49 @@
 package app
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
+	"github.com/trimtab/controller-manager/pkg/controllers"
 	"github.com/trimtab/controller-manager/pkg/options"
-	"github.com/trimtab/controller-manager/pkg/volume"
-	"github.com/trimtab/controller-manager/pkg/volume/hostpath"
 )
 
-type cloudWithDisks struct{ plugin volume.Provisioner }
+type cloudWithDisks struct{ cloudprovider.Disks }
 
-func (cloudWithDisks) ProviderName() string             { return "disks" }
-func (c cloudWithDisks) DiskPlugin() volume.Provisioner { return c.plugin }
+func (cloudWithDisks) ProviderName() string { return "disks" }
+func (cloudWithDisks) DiskDriver() cloudprovider.DiskDriver {
+	return cloudprovider.DiskDriver{Name: "disks.example.com"}
+}
 
-func TestProvisionerComesFromTheCloudOrTheFlag(t *testing.T) {
-	cloud, hostPath := cloudWithDisks{hostpath.NewProvisioner("/cloud")}, options.VolumesOptions{HostPathProvisioner: true, HostPathProvisionerDir: "/host"}
-	if got, err := NewVolumeProvisioner(nil, options.VolumesOptions{}); got != nil || err != nil {
-		t.Errorf("neither: got %v, %v", got, err)
-	}
-	if got, err := NewVolumeProvisioner(nil, hostPath); got != hostpath.NewProvisioner("/host") || err != nil {
-		t.Errorf("the flag: got %v, %v", got, err)
-	}
-	if got, err := NewVolumeProvisioner(cloud, options.VolumesOptions{}); got != cloud.plugin || err != nil {
-		t.Errorf("the cloud: got %v, %v", got, err)
-	}
-	if _, err := NewVolumeProvisioner(cloud, hostPath); err == nil {
-		t.Error("both: got no error")
+func TestProvisionerIsTheOneThatAFlagAsksFor(t *testing.T) {
+	for _, test := range []struct {
+		cloud           cloudprovider.Interface
+		disks, hostPath bool
+		want            string
+	}{
+		{want: "none"},
+		{cloud: cloudWithDisks{}, want: "none"},
+		{hostPath: true, want: "kubernetes.io/host-path"},
+		{cloud: cloudWithDisks{}, hostPath: true, want: "kubernetes.io/host-path"},
+		{cloud: cloudWithDisks{}, disks: true, want: "disks.example.com"},
+		{cloud: cloudWithDisks{}, disks: true, hostPath: true, want: "only one provisioner can run"},
+		{disks: true, want: "needs a --cloud-provider that has disks"},
+	} {
+		got := "none"
+		if provisioner, err := NewVolumeProvisioner(test.cloud, options.VolumesOptions{CloudDisks: test.disks, HostPathProvisioner: test.hostPath}); err != nil {
+			got = err.Error()
+		} else if provisioner != nil {
+			got = provisioner.Name()
+		}
+		if !strings.Contains(got, test.want) {
+			t.Errorf("%+v: got %q", test, got)
+		}
 	}
 }
 
@@ -42,4 +56,12 @@ func TestMissingTemplatesStopTheStart(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestCloudDisksAreNotMadeWithoutTheirAttacher(t *testing.T) {
+	s := options.NewCMServer()
+	s.Cloud.Provider, s.Volumes.CloudDisks, s.Controllers = "disks", true, []string{"persistentvolume-binder"}
+	chosen, _ := catalog.Select(s.Controllers)
+	_, err := controllers.Configure(chosen, controllers.Environment{Settings: s, Cloud: cloudWithDisks{}})
+	requireAll(t, fmt.Sprint(err), "--enable-cloud-disks needs cloud-disk-attacher-controller")
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -84,7 +85,7 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 
 	logger := klog.FromContext(ctx)
 	logger.Info("Starting Trimtab", "version", version.Trimtab(), "server", config.Host)
-	logControllersOff(logger, s, chosen)
+	logControllersOff(logger, s, chosen, configured)
 	logVolumePlugins(logger, plugins)
 	if cloud == nil && s.Cloud.ConfigFile != "" {
 		logger.Info("Flag has no effect", "flag", "--cloud-config", "reason", "no cloud provider runs in this process")
@@ -128,9 +129,10 @@ func whyNoEtcd(s *options.CMServer) string {
 	}
 }
 
-func logControllersOff(logger klog.Logger, s *options.CMServer, chosen []catalog.Choice) {
+func logControllersOff(logger klog.Logger, s *options.CMServer, chosen []catalog.Choice, configured []manager.Controller) {
 	for _, choice := range chosen {
-		if why := controllers.WhyOff(s, choice.Name); why != "" {
+		if !slices.ContainsFunc(configured, func(c manager.Controller) bool { return c.Name == choice.Name }) {
+			why := cmp.Or(controllers.WhyOff(s, choice.Name), "the cloud provider, as it is configured, does not offer what it needs")
 			logger.Info("Controller does not run", "controller", choice.Name, "reason", why)
 		}
 	}

@@ -141,3 +141,20 @@ func TestLongestVolumeNamesGetValidDistinctScrubberNames(t *testing.T) {
 		t.Errorf("got %s and %s: %v", a, b, problems)
 	}
 }
+
+// Otherwise deleting one would take the disk from under the other.
+func TestMigratedVolumeIsTheTwinOfItsCSIForm(t *testing.T) {
+	for driver, test := range map[string]struct {
+		inTree v1.PersistentVolumeSource
+		handle string
+	}{
+		"ebs.csi.aws.com":       {v1.PersistentVolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://eu-west-1a/vol-1"}}, "vol-1"},
+		"pd.csi.storage.gke.io": {v1.PersistentVolumeSource{GCEPersistentDisk: &v1.GCEPersistentDiskVolumeSource{PDName: "d"}}, "projects/p/zones/z/disks/d"},
+	} {
+		old := storageKeys(&persistentVolume{Spec: v1.PersistentVolumeSpec{PersistentVolumeSource: test.inTree}})
+		source := v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: test.handle}}
+		if now := storageKeys(&persistentVolume{Spec: v1.PersistentVolumeSpec{PersistentVolumeSource: source}}); len(old) != 1 || !slices.Equal(old, now) {
+			t.Errorf("%s: %v and %v", driver, old, now)
+		}
+	}
+}

@@ -83,7 +83,11 @@ func (b *binder) makeVolume(ctx context.Context, c *claim, class *storagev1.Stor
 	case ptr.Deref(c.Spec.VolumeAttributesClassName, "") != "":
 		return errors.New("its provisioner cannot apply a VolumeAttributesClass; use a CSI driver's class")
 	}
-	request := volume.Request{Name: provisionedName(c), Claim: c, Class: class}
+	owner, err := b.identity.Cluster()
+	if err != nil {
+		return err
+	}
+	request := volume.Request{Name: provisionedName(c), Claim: c, Class: class, Nodes: b.nodes.All, Cluster: owner}
 	if node := c.Annotations[volumehelpers.AnnSelectedNode]; node != "" {
 		var found bool
 		if request.Node, found = b.nodes.Named(node); !found {
@@ -92,11 +96,11 @@ func (b *binder) makeVolume(ctx context.Context, c *claim, class *storagev1.Stor
 	}
 	var pv *persistentVolume
 	op := volumeops.Operation{Plugin: b.Provisioner.Name(), Name: "volume_provision", Target: request.Name}
-	err := b.operations.Run(ctx, op, func(ctx context.Context) (err error) {
+	err = b.operations.Run(ctx, op, func(ctx context.Context) (err error) {
 		pv, err = b.Provisioner.Provision(ctx, request)
 		return err
 	})
-	if volumeops.NotRun(err) {
+	if volumeops.NotRun(err) || errors.Is(err, volume.ErrKeepNode) {
 		return err
 	} else if err != nil {
 		return errors.Join(err, b.reschedule(ctx, c))
@@ -136,9 +140,13 @@ func (b *binder) newSweep(sweeper volume.Sweeper) engine.Controller {
 			return nameIf(change.New == nil && b.provisions(provisionerOf(change.Old)) && change.Old.Spec.VolumeName != provisionedName(change.Old), key.Name)
 		})},
 		Reconcile: func(ctx context.Context, _ cluster.Key) engine.Result {
-			names, errs := sweeper.Blank(ctx)
+			owner, err := b.identity.Cluster()
+			if err != nil {
+				return engine.Failed(err)
+			}
+			names, errs := sweeper.Blank(ctx, owner)
 			for _, name := range names {
-				errs = errors.Join(errs, b.sweep(ctx, sweeper, name))
+				errs = errors.Join(errs, b.sweep(ctx, sweeper, owner, name))
 			}
 			return engine.DoneOrFailed(errs).After(sweepPeriod)
 		},
@@ -153,7 +161,7 @@ func directoryKeys(pv *persistentVolume) []cluster.Key {
 	return []cluster.Key{{Name: path.Base(path.Clean(pv.Spec.HostPath.Path))}}
 }
 
-func (b *binder) sweep(ctx context.Context, sweeper volume.Sweeper, name string) error {
+func (b *binder) sweep(ctx context.Context, sweeper volume.Sweeper, owner volume.Cluster, name string) error {
 	key := cluster.Key{Name: name}
 	if _, recorded := b.volumes.Get(key); recorded || b.claimsByProvisionedName.Count(key) > 0 || b.volumesByDirectory.Count(key) > 0 {
 		return nil
@@ -162,5 +170,5 @@ func (b *binder) sweep(ctx context.Context, sweeper volume.Sweeper, name string)
 		return err
 	}
 	op := volumeops.Operation{Plugin: b.Provisioner.Name(), Name: "volume_delete", Target: name}
-	return b.operations.Run(ctx, op, func(ctx context.Context) error { return sweeper.DeleteBlank(ctx, name) })
+	return b.operations.Run(ctx, op, func(ctx context.Context) error { return sweeper.DeleteBlank(ctx, owner, name) })
 }

@@ -12,9 +12,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/csivolume"
 	"github.com/trimtab/controller-manager/internal/engine"
 	"github.com/trimtab/controller-manager/internal/volumeops"
 	"github.com/trimtab/controller-manager/pkg/volume"
+	"github.com/trimtab/controller-manager/pkg/volume/csi"
 )
 
 // reclaim applies the policy of a volume whose claim, by the cache, is gone.
@@ -96,7 +98,7 @@ func (b *binder) deleterOf(pv *persistentVolume) (volume.Deleter, volume.ID, err
 	spec := volume.Spec{Persistent: pv}
 	var deleter volume.Deleter
 	switch provisioner := pv.Annotations[volumehelpers.AnnDynamicallyProvisioned]; {
-	case b.provisions(provisioner):
+	case b.provisions(provisioner), b.provisions(csivolume.MigratedTo(provisioner)):
 		deleter = b.Provisioner
 	case pv.Spec.CSI != nil, pv.Annotations[volumehelpers.AnnMigratedTo] != "", provisioner != "" && !builtIn(provisioner):
 		return nil, "", nil
@@ -122,8 +124,13 @@ func storageKeys(pv *persistentVolume) []cluster.Key {
 	switch spec := &pv.Spec; {
 	case spec.HostPath != nil:
 		return []cluster.Key{{Name: path.Clean(spec.HostPath.Path)}}
-	case spec.CSI != nil:
-		return []cluster.Key{{Namespace: spec.CSI.Driver, Name: spec.CSI.VolumeHandle}}
+	case csi.New().Supports(volume.Spec{Persistent: pv}):
+		translated, err := csi.New().AsCSI(volume.Spec{Persistent: pv})
+		if err != nil {
+			return nil // then nothing can use or delete it
+		}
+		// A migrated volume's handle may leave out all but the disk's own name.
+		return []cluster.Key{{Namespace: translated.Spec.CSI.Driver, Name: path.Base(translated.Spec.CSI.VolumeHandle)}}
 	default:
 		return nil
 	}

@@ -112,10 +112,14 @@ func (b *binder) markOwner(pv *persistentVolume, state standing) {
 	driver := csivolume.MigratedTo(provisioner)
 	if driver != "" {
 		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, volumehelpers.AnnMigratedTo, driver)
+		if dropFinalizer(pv, finalizer); !b.provisions(driver) {
+			return
+		}
+		finalizer = finalizerOf(driver)
 	}
 	switch deleting := pv.DeletionTimestamp != nil; {
 	// Without a claim no release is to come, so the finalizer would stay for ever.
-	case driver != "", pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimDelete, deleting && state == unclaimed:
+	case pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimDelete, deleting && state == unclaimed:
 		dropFinalizer(pv, finalizer)
 	case !deleting && state != abandoned && !slices.Contains(pv.Finalizers, finalizer):
 		if deleter, _, _ := b.deleterOf(pv); deleter != nil { // if there is none, the release reports it

@@ -16,6 +16,7 @@ import (
 
 	"github.com/trimtab/controller-manager/internal/brake"
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/clusterid"
 	"github.com/trimtab/controller-manager/internal/engine"
 	"github.com/trimtab/controller-manager/internal/volumeops"
 	"github.com/trimtab/controller-manager/pkg/volume"
@@ -37,6 +38,7 @@ type Config struct {
 	// Provisioner may be nil.
 	Provisioner volume.Provisioner
 	Brake       brake.Limit
+	ClusterName string
 }
 
 type (
@@ -58,6 +60,7 @@ type binder struct {
 	volumesByDirectory                                      cluster.Index[*persistentVolume]
 	scrubbersByName                                         cluster.Index[*cluster.Pod]
 
+	identity   clusterid.Source
 	picks      *picks
 	brake      *brake.Brake[cluster.Key]
 	operations volumeops.Runner
@@ -69,6 +72,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	b := &binder{
 		Config: cfg, cluster: c, claims: cluster.Claims(c), volumes: cluster.Volumes(c), classes: cluster.StorageClasses(c), nodes: cluster.Nodes(c), pods: cluster.Pods(c),
 		picks: &picks{}, operations: volumeops.NewRunner(c), brake: brake.New[cluster.Key](c, brake.Volumes, cfg.Brake),
+		identity: clusterid.New(c, cfg.ClusterName),
 	}
 	b.metrics = newMetrics(b)
 	b.claimsByVolume = b.claims.Index("volume", volumeKeys)

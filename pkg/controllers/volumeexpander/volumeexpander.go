@@ -25,6 +25,8 @@ const resizerAnnotation = "volume.kubernetes.io/storage-resizer"
 type Config struct {
 	Workers int
 	Plugins volume.Set
+	// Provisioner may be nil. If it can expand, it takes its volumes from the external resizer.
+	Provisioner volume.Provisioner
 }
 
 type claim = v1.PersistentVolumeClaim
@@ -32,6 +34,7 @@ type claim = v1.PersistentVolumeClaim
 // New declares the controller. The engine runs it.
 func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	r := reconciler{cluster: c, plugins: cfg.Plugins, claims: cluster.Claims(c), volumes: cluster.Volumes(c), operations: volumeops.NewRunner(c)}
+	r.provisioner, _ = cfg.Provisioner.(volume.Expander)
 	return engine.New(c, engine.Spec[*claim]{
 		Name: "volume_expand", For: r.claims, Workers: cfg.Workers, Reconcile: r.reconcile,
 		Watches: []engine.Watch{engine.Map(r.volumes, func(pv *v1.PersistentVolume) []cluster.Key {
@@ -45,11 +48,12 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 }
 
 type reconciler struct {
-	cluster    *cluster.Cluster
-	plugins    volume.Set
-	claims     cluster.Resource[*claim]
-	volumes    cluster.Resource[*v1.PersistentVolume]
-	operations volumeops.Runner
+	cluster     *cluster.Cluster
+	plugins     volume.Set
+	provisioner volume.Expander
+	claims      cluster.Resource[*claim]
+	volumes     cluster.Resource[*v1.PersistentVolume]
+	operations  volumeops.Runner
 }
 
 func (r reconciler) reconcile(ctx context.Context, c *claim) engine.Result {
@@ -64,6 +68,9 @@ func (r reconciler) reconcile(ctx context.Context, c *claim) engine.Result {
 	plugin, err := r.plugins.For(volume.Spec{Persistent: pv})
 	if err != nil && !errors.Is(err, volume.ErrNoPlugin) {
 		return r.failed(ctx, c, err)
+	}
+	if r.provisioner != nil && r.provisioner.Supports(volume.Spec{Persistent: pv}) {
+		plugin = r.provisioner
 	}
 	switch expander, able := plugin.(volume.Expander); {
 	case able && short:

@@ -95,10 +95,10 @@ func TestDataSurvivesASecondProvisionAndASweep(t *testing.T) {
 	provision(t, p, ours)
 	provision(t, p, other)
 	sweeper := p.(volume.Sweeper)
-	if blank, err := sweeper.Blank(t.Context()); err != nil || !slices.Equal(blank, []string{other}) {
+	if blank, err := sweeper.Blank(t.Context(), volume.Cluster{}); err != nil || !slices.Equal(blank, []string{other}) {
 		t.Errorf("blank: %v, %v", blank, err)
 	}
-	if sweeper.DeleteBlank(t.Context(), ours) == nil {
+	if sweeper.DeleteBlank(t.Context(), volume.Cluster{}, ours) == nil {
 		t.Error("a directory with data was swept")
 	}
 	_, err := os.Stat(data)

@@ -64,7 +64,7 @@ func (p provisioner) make(name string) error {
 	return requireDirectory(root, name)
 }
 
-func (p provisioner) Blank(context.Context) (names []string, _ error) {
+func (p provisioner) Blank(context.Context, volume.Cluster) (names []string, _ error) {
 	entries, err := os.ReadDir(string(p.directory))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -79,7 +79,7 @@ func (p provisioner) Blank(context.Context) (names []string, _ error) {
 }
 
 // DeleteBlank relies on the kernel, which removes only an empty directory.
-func (p provisioner) DeleteBlank(_ context.Context, name string) error {
+func (p provisioner) DeleteBlank(_ context.Context, _ volume.Cluster, name string) error {
 	return p.remove(name, (*os.Root).Remove)
 }
 

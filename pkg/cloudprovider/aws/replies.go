@@ -1,0 +1,43 @@
+package aws
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"net/http"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+)
+
+// genuine refuses a success that is not EC2's, such as a proxy's login page.
+// The SDK would read it as an empty list, which says that everything is gone.
+type genuine struct{ next ec2.HTTPClient }
+
+type notEC2 struct{}
+
+func (notEC2) Error() string {
+	return "the reply is not EC2's; check the endpoint, and any proxy before it"
+}
+
+// RetryableError keeps the SDK from taking it for a broken connection.
+func (notEC2) RetryableError() bool { return false }
+
+func (c genuine) Do(req *http.Request) (*http.Response, error) {
+	resp, err := c.next.Do(req)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		return resp, err
+	}
+	body := bufio.NewReader(resp.Body)
+	// Every reply's root element is named after its action, as in DescribeVolumesResponse.
+	if start, err := body.Peek(256); !bytes.Contains(start, []byte("Response")) {
+		if _ = resp.Body.Close(); err == nil || err == io.EOF {
+			err = notEC2{}
+		}
+		return nil, err
+	}
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, resp.Body}
+	return resp, nil
+}

@@ -1,0 +1,58 @@
+package cloudnodelifecycle
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
+)
+
+const (
+	shutdownTaint      = "node.cloudprovider.kubernetes.io/shutdown"
+	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+	// youth, in grace periods, is five minutes by default: about as long as EC2 may deny a new instance.
+	youth        = 6
+	leastAnswers = 3
+)
+
+func tainted(node *v1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == key })
+}
+
+func toggleShutdownTaint(node *v1.Node) {
+	if tainted(node, shutdownTaint) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == shutdownTaint })
+	} else {
+		node.Spec.Taints = append(node.Spec.Taints, v1.Taint{Key: shutdownTaint, Effect: v1.TaintEffectNoSchedule})
+	}
+}
+
+// inCloud is false for a node that never claimed to be a cloud's machine, so that not finding it says nothing.
+func inCloud(node *v1.Node) bool {
+	return node.Spec.ProviderID != "" || tainted(node, uninitializedTaint)
+}
+
+// absence is an unbroken run of "not found".
+type absence struct {
+	since   time.Time
+	answers int
+}
+
+func (a absence) after(answer error, now time.Time) absence {
+	switch {
+	case !errors.Is(answer, cloudprovider.ErrNotFound):
+		return absence{}
+	case a.answers == 0:
+		return absence{since: now, answers: 1}
+	default:
+		return absence{since: a.since, answers: a.answers + 1}
+	}
+}
+
+func isGone(node *v1.Node, missing absence, silence, grace time.Duration, now time.Time) bool {
+	return node.DeletionTimestamp == nil && silence >= grace && now.Sub(node.CreationTimestamp.Time) >= youth*grace &&
+		missing.answers >= leastAnswers && now.Sub(missing.since) >= grace
+}

@@ -1,0 +1,157 @@
+// Package route keeps a cloud route to each node's pod ranges.
+package route
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
+	"github.com/trimtab/controller-manager/internal/clusterid"
+	"github.com/trimtab/controller-manager/internal/engine"
+	"github.com/trimtab/controller-manager/internal/volumeops"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
+)
+
+// gatherDelay makes one pass of the nodes that come or go together.
+const gatherDelay = 500 * time.Millisecond
+
+// Config holds the controller's settings.
+type Config struct {
+	Cloud       cloudprovider.Routes
+	ClusterName string
+	// Ranges are the cluster's pod ranges. No route outside them is touched.
+	Ranges []netip.Prefix
+	Period time.Duration
+}
+
+type controller struct {
+	Config
+	cluster  *cluster.Cluster
+	identity clusterid.Source
+	nodes    cluster.Resource[*v1.Node]
+	ledgers  cluster.Resource[*v1.ConfigMap]
+	ledger   sets.Set[hop]
+}
+
+// New declares the controller. The engine runs it. Its one key stands for all routes.
+func New(c *cluster.Cluster, cfg Config) engine.Controller {
+	r := &controller{
+		Config: cfg, cluster: c, identity: clusterid.New(c, cfg.ClusterName),
+		nodes: cluster.Nodes(c), ledgers: cluster.ConfigMapsNamed(c, metav1.NamespaceSystem, ledgerName),
+	}
+	key := cluster.Key{Name: "routes"}
+	changes := engine.MapIf(r.nodes, func(old, node *v1.Node) bool {
+		return old.Spec.ProviderID != node.Spec.ProviderID || !slices.Equal(old.Spec.PodCIDRs, node.Spec.PodCIDRs) || !slices.Equal(old.Status.Addresses, node.Status.Addresses)
+	}, func(*v1.Node) []cluster.Key { return []cluster.Key{key} })
+	return engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
+		Name: "routes", Workers: 1, Watches: []engine.Watch{engine.Initially(key), engine.Delayed(gatherDelay, changes)},
+		Reconcile: func(ctx context.Context, _ cluster.Key) engine.Result { return r.reconcile(ctx).After(r.Period) },
+	})
+}
+
+func (r *controller) reconcile(ctx context.Context) engine.Result {
+	owner, err := r.identity.Cluster()
+	if err == nil {
+		err = r.cluster.ConfirmCurrent(ctx, "") // the ledger is decided from the nodes
+	}
+	if err != nil {
+		return engine.Failed(err)
+	}
+	routes, err := r.Cloud.Routes(ctx, owner)
+	if err != nil {
+		return engine.Failed(fmt.Errorf("list the cloud's routes: %w", err))
+	}
+	nodes := r.nodes.All()
+	slices.SortFunc(nodes, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
+	needs := needsOf(nodes, r.Ranges, r.Cloud.RouteTarget)
+	stale, ledger := plan(needs, routes, r.Ranges, r.readLedger())
+	// Pods need their routes more than a later leader needs the ledger.
+	ledgerErr := r.writeLedger(ctx, ledger)
+	if len(stale) > 0 {
+		// A range that changes hands is made again next time, once its old route is gone.
+		deleted, err := engine.Each(ctx, stale, func(route cloudprovider.Route) error {
+			return r.change(ctx, "delete_route", r.Cloud.DeleteRoute, owner, route)
+		})
+		if deleted > 0 {
+			engine.Again(ctx)
+		}
+		ledgerErr = cmp.Or(ledgerErr, err)
+	}
+	missing := slices.DeleteFunc(slices.Clone(needs), func(n *need) bool {
+		return n.exists || n.err != nil || slices.ContainsFunc(stale, func(route cloudprovider.Route) bool { return route.Destination == n.destination })
+	})
+	// One node's failure is its own, and waits for the next period.
+	_, _ = engine.Each(ctx, missing, func(n *need) error {
+		n.err = r.change(ctx, "create_route", r.Cloud.CreateRoute, owner, cloudprovider.Route{Destination: n.destination, Target: n.target})
+		n.exists = n.err == nil
+		return n.err
+	})
+	result, err := r.report(ctx, needs)
+	if err = cmp.Or(ledgerErr, err); err != nil {
+		return engine.Failed(err)
+	}
+	return result
+}
+
+type routeCall func(context.Context, cloudprovider.Cluster, cloudprovider.Route) error
+
+func (r *controller) change(ctx context.Context, verb string, call routeCall, owner cloudprovider.Cluster, route cloudprovider.Route) error {
+	err := r.cluster.Mutate(ctx, gate.Mutation{Verb: verb, Target: route.Destination.String()}, func(ctx context.Context) error { return call(ctx, owner, route) })
+	if err != nil {
+		return fmt.Errorf("%s to %s: %w", strings.ReplaceAll(verb, "_", " "), route.Destination, err)
+	}
+	klog.FromContext(ctx).Info("Changed a route", "change", verb, "range", route.Destination, "target", route.Target)
+	return nil
+}
+
+// report sets each node's NetworkUnavailable condition, where it is known.
+func (r *controller) report(ctx context.Context, needs []*need) (engine.Result, error) {
+	result, routed, undecided := engine.Done(), map[*v1.Node]bool{}, sets.New[*v1.Node]()
+	for _, n := range needs {
+		all, seen := routed[n.node]
+		routed[n.node] = n.exists && (all || !seen)
+		switch {
+		case n.exists:
+		case n.err == nil, n.node.Spec.ProviderID == "", errors.Is(n.err, cloudprovider.ErrForeign), volumeops.NotRun(n.err):
+			undecided.Insert(n.node)
+		default:
+			volumeops.Tell(ctx, r.cluster, n.node, v1.EventTypeWarning, "FailedToCreateRoute", "Range %s: %v", n.destination, n.err)
+			result = engine.Waiting(n.node, "range %s of node %s has no route: %v", n.destination, n.node.Name, n.err)
+		}
+	}
+	var changed []*v1.Node
+	for node, ok := range routed {
+		want := condition(ok)
+		if !undecided.Has(node) && !slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == want.Type && c.Status == want.Status }) {
+			changed = append(changed, node)
+		}
+	}
+	now := metav1.NewTime(r.cluster.Clock().Now())
+	_, err := engine.Each(ctx, changed, func(node *v1.Node) error {
+		c := condition(routed[node])
+		c.LastHeartbeatTime, c.LastTransitionTime = now, now
+		body := cluster.Fields{"status": cluster.Fields{"conditions": []v1.NodeCondition{c}}}
+		_, err := r.nodes.Patch(ctx, node, cluster.Patch{Body: body, Subresource: "status", Strategic: true})
+		return cluster.IgnoreGone(err)
+	})
+	return result, err
+}
+
+func condition(routed bool) v1.NodeCondition {
+	if routed {
+		return v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse, Reason: "RouteCreated", Message: "The cloud routes the node's pod ranges"}
+	}
+	return v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue, Reason: "NoRouteCreated", Message: "A pod range has no route; the node's events say why"}
+}
