@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -69,7 +70,7 @@ func run(ctx context.Context, s settings) (err error) {
 			return fmt.Errorf("register a node: %w", err)
 		}
 	}
-	stopSimulator, err := simulator.Start(plane.Admin)
+	stopSimulator, err := simulator.Start(plane.Admin, time.Second)
 	if err != nil {
 		return err
 	}

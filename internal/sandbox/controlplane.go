@@ -14,7 +14,9 @@ import (
 	"strings"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
@@ -98,6 +100,9 @@ func (c *ControlPlane) startEtcd(ctx context.Context) (err error) {
 		return ctx.Err()
 	}
 }
+
+// EtcdClient reaches the store behind the API server.
+func (c *ControlPlane) EtcdClient() *clientv3.Client { return v3client.New(c.etcd.Server) }
 
 func (c *ControlPlane) choosePort() error {
 	port, err := FreePort()

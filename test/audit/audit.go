@@ -13,13 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Level is how much of each write is logged.
-type Level string
+// Detail is how much is logged. It is a piece of the policy.
+type Detail string
 
-// The levels.
 const (
-	Metadata Level = "Metadata"
-	Bodies   Level = "Request"
+	// Outcomes logs each write once, when it is answered.
+	Outcomes Detail = "level: Metadata\n  omitStages: [RequestReceived]"
+	// Bodies also logs its arrival, and its body.
+	Bodies Detail = "level: Request"
 )
 
 // Log is the path of an audit log.
@@ -36,17 +37,21 @@ rules:
   namespaces: [kube-node-lease]
 - level: None
   resources: [{group: "", resources: [serviceaccounts/token]}, {group: authentication.k8s.io}, {group: authorization.k8s.io}]
-- level: %s
+- %s
   verbs: [create, update, patch, delete, deletecollection]
 `
 
 // New returns a log in the directory, and the API server's flags that fill it.
 // It leaves out heartbeats, and the requests that store nothing.
-func New(dir string, level Level) (_ Log, flags []string, _ error) {
+func New(dir string, detail Detail) (_ Log, flags []string, _ error) {
 	policyFile, log := filepath.Join(dir, "audit-policy.yaml"), filepath.Join(dir, "audit.log")
-	flags = []string{"--audit-policy-file=" + policyFile, "--audit-log-path=" + log, "--audit-log-maxsize=100000"}
-	return Log(log), flags, os.WriteFile(policyFile, fmt.Appendf(nil, policy, level), 0o600)
+	// Without rotation the server appends, so the file can be cleared under it.
+	flags = []string{"--audit-policy-file=" + policyFile, "--audit-log-path=" + log, "--audit-log-maxsize=0"}
+	return Log(log), flags, os.WriteFile(policyFile, fmt.Appendf(nil, policy, detail), 0o600)
 }
+
+// Clear forgets the writes so far.
+func (l Log) Clear() error { return os.Truncate(string(l), 0) }
 
 // Moment is a place in the log. The server logs a request before it acts on
 // it and its answer afterwards, so moments order what happened without any clock.

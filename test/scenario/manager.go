@@ -122,7 +122,7 @@ func (w *world) startManager(implementation Implementation, flags []string) (*Ma
 		"--root-ca-file=" + w.Plane.File(sandbox.CACertFile), "--flex-volume-plugin-dir=" + w.Plane.File("flex"),
 		"--leader-elect=false", // or each restart would wait out a Lease
 	}
-	if implementation == Upstream {
+	if implementation == Upstream && !w.options.DefaultRate {
 		base = append(base, "--kube-api-qps=500", "--kube-api-burst=500")
 	}
 	flags = slices.Concat(base, w.options.Flags, flags)

@@ -1,12 +1,14 @@
 package scenario
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
@@ -29,6 +31,10 @@ type Options struct {
 	NoManager bool
 	// NoNodes leaves out the simulated nodes node-a, node-b and node-c, in zones zone-a to zone-c.
 	NoNodes bool
+	// Heartbeat is how often each node renews its Lease. Zero means every second.
+	Heartbeat time.Duration
+	// DefaultRate leaves upstream its client rate limit, which otherwise is raised.
+	DefaultRate bool
 	// Prepare runs when an isolated cluster's turn has come, to start what that depends on.
 	Prepare func(*Options)
 }
@@ -102,7 +108,7 @@ func startWorld(options Options) (_ *world, err error) {
 			}
 		}
 	}
-	stopSimulator, err := simulator.Start(w.Plane.Admin)
+	stopSimulator, err := simulator.Start(w.Plane.Admin, cmp.Or(options.Heartbeat, time.Second))
 	if err != nil {
 		return nil, err
 	}

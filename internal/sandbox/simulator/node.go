@@ -3,6 +3,7 @@ package simulator
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -14,8 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
-
-const heartbeatPeriod = time.Second
 
 // Node returns a node that the simulator will play.
 func Node(name, zone string) *v1.Node {
@@ -72,17 +71,21 @@ func (s *simulator) syncNode(ctx context.Context, name string) error {
 	return err
 }
 
-func (s *simulator) heartbeats(ctx context.Context) {
+// heartbeats renews each node's Lease once a period, spread over its seconds.
+func (s *simulator) heartbeats(ctx context.Context, period time.Duration) {
 	leases := s.client.CoordinationV1().Leases(v1.NamespaceNodeLease)
-	ticker := time.NewTicker(heartbeatPeriod)
+	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for {
+	for second := uint32(0); ; second++ {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
 		}
 		for _, node := range s.liveNodes() {
+			if (crc32.ChecksumIEEE([]byte(node.Name))+second)%uint32(max(period/time.Second, 1)) != 0 {
+				continue
+			}
 			now := metav1.NowMicro()
 			renewal := fmt.Appendf(nil, `{"spec":{"renewTime":%q}}`, now.UTC().Format(metav1.RFC3339Micro))
 			if _, err := leases.Patch(ctx, node.Name, types.MergePatchType, renewal, metav1.PatchOptions{}); apierrors.IsNotFound(err) {

@@ -86,7 +86,7 @@ type simulator struct {
 }
 
 // Start plays the cluster until stop is called.
-func Start(config *rest.Config) (stop func(), _ error) {
+func Start(config *rest.Config, heartbeat time.Duration) (stop func(), _ error) {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	client, err := kubernetes.NewForConfig(config)
@@ -117,7 +117,7 @@ func Start(config *rest.Config) (stop func(), _ error) {
 	for range workers {
 		running.Go(func() { s.work(ctx) })
 	}
-	running.Go(func() { s.heartbeats(ctx) })
+	running.Go(func() { s.heartbeats(ctx, heartbeat) })
 	return func() {
 		cancel()
 		s.queue.ShutDown()

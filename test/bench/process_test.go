@@ -1,0 +1,95 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/trimtab/controller-manager/internal/sandbox/simulator"
+	"github.com/trimtab/controller-manager/test/fixture"
+	"github.com/trimtab/controller-manager/test/scenario"
+)
+
+var (
+	both      = []scenario.Implementation{scenario.Upstream, scenario.Trimtab}
+	unlimited = []string{"--kube-api-qps=5000", "--kube-api-burst=5000"}
+)
+
+// process is a manager as the kernel accounts for it.
+type process struct {
+	*scenario.Manager
+	lab *lab
+}
+
+// start starts a manager that need not wait for the Lease, with no rate limit to speak of.
+func (l *lab) start(implementation scenario.Implementation, flags ...string) process {
+	return l.startWith(implementation, append(flags, unlimited...)...)
+}
+
+func (l *lab) startWith(implementation scenario.Implementation, flags ...string) process {
+	l.Must(client.IgnoreNotFound(l.Client.Delete(l.Context(), scenario.Lease())))
+	return process{Manager: l.StartManagerOf(implementation, flags...), lab: l}
+}
+
+func (p process) cpu() time.Duration {
+	var used unix.Timespec
+	p.lab.Must(unix.ClockGettime(int32(^p.PID()<<3|2), &used)) // the ID of a process's CPU clock
+	return time.Duration(used.Nano())
+}
+
+// mebibytes reads a line of /proc/PID/status, such as VmRSS.
+func (p process) mebibytes(field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	p.lab.Must(err)
+	_, rest, _ := strings.Cut(string(status), field+":")
+	var kibibytes float64
+	_, err = fmt.Sscan(rest, &kibibytes)
+	p.lab.Must(err)
+	return kibibytes / 1024
+}
+
+func (p process) cpuOver(d time.Duration) time.Duration {
+	before := p.cpu()
+	time.Sleep(d)
+	return p.cpu() - before
+}
+
+// awaitQuiet returns the CPU used before the first two seconds in which the manager took under a twentieth of a core.
+func (p process) awaitQuiet() time.Duration {
+	const window = 2 * time.Second
+	for most := window / 20; ; most += most / 10 { // the bar rises, for a manager that is never that quiet
+		if before := p.cpu(); p.cpuOver(window) < most {
+			return before
+		}
+	}
+}
+
+// probe asks for one pod, in a namespace of its own.
+type probe struct{ *scenario.Scenario }
+
+func (l *lab) newProbe() probe { return probe{l.In(l.NewNamespace())} }
+
+func (p probe) ask() {
+	p.Create(fixture.ReplicaSet("probe", 1, fixture.Behaving(simulator.Unschedulable)))
+}
+
+// made waits by watching, since polling would round the time up.
+func (p probe) made() time.Time {
+	for {
+		w, err := p.Clientset.CoreV1().Pods(p.Namespace).Watch(p.Context(), metav1.ListOptions{ResourceVersion: "0"})
+		p.Must(err)
+		event := <-w.ResultChan()
+		w.Stop()
+		if _, isPod := event.Object.(*v1.Pod); isPod {
+			return time.Now()
+		}
+	}
+}
