@@ -21,6 +21,7 @@ type Object = metav1.Object
 type Whole interface {
 	Object
 	runtime.Object
+	Encodable
 }
 
 // Key names an object within its resource.

@@ -5,10 +5,19 @@ import (
 	"runtime"
 	"sync"
 	"weak"
+	"bytes"
 )
 
-// encodable is an API type. Its protobuf encoding sorts maps, so equal values encode alike.
-type encodable interface{ Marshal() ([]byte, error) }
+// Encodable is an API type. Its protobuf encoding sorts maps, so equal values encode alike.
+type Encodable interface{ Marshal() ([]byte, error) }
+
+// SameEncoding reports whether the server would store the two alike. That is
+// many times quicker to tell than equality by reflection.
+func SameEncoding[T Encodable](a, b T) bool {
+	encodedA, errA := a.Marshal()
+	encodedB, errB := b.Marshal()
+	return errA == nil && errB == nil && bytes.Equal(encodedA, encodedB)
+}
 
 type digest [sha256.Size]byte
 
@@ -21,7 +30,7 @@ type pool[T any] struct {
 func newPool[T any]() *pool[T] { return &pool[T]{values: map[digest]weak.Pointer[T]{}} }
 
 // get returns the value that was built for an equal source, or builds it.
-func (p *pool[T]) get(source encodable, build func() *T) *T {
+func (p *pool[T]) get(source Encodable, build func() *T) *T {
 	encoded, err := source.Marshal()
 	if err != nil {
 		return build()

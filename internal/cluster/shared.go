@@ -41,7 +41,8 @@ type Shared struct {
 	codecs      runtime.NegotiatedSerializer
 	protobuf    runtime.Encoder
 	transports  *transports
-	reader      *rest.RESTClient
+	reader      *rest.RESTClient // it cuts pods down
+	wholeReader *rest.RESTClient
 	eventClient corev1client.EventInterface
 	pods        *podCompactor
 	watchdog    watchdog

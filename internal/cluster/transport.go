@@ -30,11 +30,13 @@ func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { re
 
 func (s *Shared) connect() error {
 	measure := newRequestMetrics(s.options.Metrics, s.clock)
-	manager, err := rest.TransportFor(s.options.Config)
+	config := rest.CopyConfig(s.options.Config)
+	config.DisableCompression = true // the server is near, and unpacking a list costs more than decoding it
+	manager, err := rest.TransportFor(config)
 	if err != nil {
 		return err
 	}
-	anonymous, err := rest.TransportFor(rest.AnonymousClientConfig(s.options.Config))
+	anonymous, err := rest.TransportFor(rest.AnonymousClientConfig(config))
 	if err != nil {
 		return err
 	}
@@ -49,7 +51,10 @@ func (s *Shared) connect() error {
 	s.transports = t
 
 	ordinary := s.gated(gate.Ordinary, "shared-informers", t.manager)
-	if s.reader, err = s.restClient(ordinary); err != nil {
+	if s.reader, err = s.restClient(ordinary, cutting(s.codecs)); err != nil {
+		return err
+	}
+	if s.wholeReader, err = s.restClient(ordinary, s.codecs); err != nil {
 		return err
 	}
 	// A node's health must not wait for a slot behind ordinary writes, not even to get its account.
@@ -110,9 +115,9 @@ func (s *Shared) serverURL() string {
 	return s.options.Config.Host // the first client made from it reports the error
 }
 
-func (s *Shared) restClient(client *http.Client) (*rest.RESTClient, error) {
+func (s *Shared) restClient(client *http.Client, codecs runtime.NegotiatedSerializer) (*rest.RESTClient, error) {
 	config := s.configFor(client)
-	config.GroupVersion, config.ContentType, config.NegotiatedSerializer = &v1.SchemeGroupVersion, runtime.ContentTypeJSON, s.codecs
+	config.GroupVersion, config.ContentType, config.NegotiatedSerializer = &v1.SchemeGroupVersion, runtime.ContentTypeJSON, codecs
 	return rest.RESTClientForConfigAndClient(config, client)
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -101,7 +100,7 @@ func (r Resource[T]) UpdateStatus(ctx context.Context, object T, edit func(T)) (
 func (r Resource[T]) UpdateSubresource(ctx context.Context, object T, subresource string, edit func(T)) (T, error) {
 	edited := object.DeepCopyObject().(T)
 	edit(edited)
-	if equality.Semantic.DeepEqual(object, edited) {
+	if SameEncoding(object, edited) {
 		return object, nil
 	}
 	if r.cache.kind.form == trimmed {

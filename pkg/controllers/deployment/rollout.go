@@ -47,7 +47,7 @@ func sameTemplate(a, b v1.PodTemplateSpec) bool {
 		template.Labels = maps.Clone(template.Labels)
 		delete(template.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
 	}
-	return equality.Semantic.DeepEqual(&a, &b)
+	return cluster.SameEncoding(&a, &b) || equality.Semantic.DeepEqual(&a, &b) // 1Gi may be spelled in bytes
 }
 
 func (ro *rollout) all() []*appsv1.ReplicaSet {
