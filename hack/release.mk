@@ -3,13 +3,14 @@
 IMAGE ?= localhost/trimtab/controller-manager
 ARCHES ?= amd64,arm64
 FLAVORS ?= full,providerless
+PLUGINS ?= linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64
 RELEASE = $(GO) run ./cmd/release --version '$(VERSION)' --ldflags '$(LDFLAGS)' --arches '$(ARCHES)' --flavors '$(FLAVORS)'
 
 image: ## Write OCI archives to dist/, without a Docker daemon
 	$(RELEASE) image --repository '$(IMAGE)'
 
 dist: ## Write release archives and their checksums to dist/
-	$(RELEASE) dist
+	$(RELEASE) dist --plugins '$(PLUGINS)'
 
 e2e: ## Boot a kubeadm cluster with our image in a QEMU guest, and test it
 	$(GO) run ./cmd/release image --version devel --ldflags '$(LDFLAGS)' --arches amd64 --flavors full --dir bin/e2e

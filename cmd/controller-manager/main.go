@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -11,15 +10,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/trimtab/controller-manager/cmd/controller-manager/app"
+	"github.com/trimtab/controller-manager/internal/inspect/cli"
 )
 
 func main() {
+	if cli.IsPlugin(os.Args) {
+		os.Exit(cli.Exit(cli.Plugin(os.Args).Execute(), os.Stderr))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	err := app.NewControllerManagerCommand().ExecuteContext(ctx)
 	klog.Flush()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "Error:", err)
-		os.Exit(1)
-	}
+	os.Exit(cli.Exit(err, os.Stderr))
 }

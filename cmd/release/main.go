@@ -22,7 +22,7 @@ func (f flavor) suffix() string { return strings.TrimSuffix("-"+string(f), "-") 
 
 type plan struct {
 	version, ldflags, repository, dir string
-	arches, flavors                   []string
+	arches, flavors, plugins          []string
 }
 
 func main() {
@@ -35,9 +35,10 @@ func main() {
 	flags.StringVar(&p.dir, "dir", "dist", "Where to write.")
 	flags.StringSliceVar(&p.arches, "arches", []string{"amd64", "arm64"}, "The architectures.")
 	flags.StringSliceVar(&p.flavors, "flavors", []string{"full", "providerless"}, "The builds.")
+	flags.StringSliceVar(&p.plugins, "plugins", nil, "The platforms of the kubectl plugin, such as darwin/arm64.")
 	cmd.AddCommand(
 		&cobra.Command{Use: "image", Short: "Write OCI archives", RunE: p.forEachFlavor(p.writeImage)},
-		&cobra.Command{Use: "dist", Short: "Write release archives", RunE: p.forEachFlavor(p.writeArchives)},
+		&cobra.Command{Use: "dist", Short: "Write release archives", PreRunE: p.writePlugins, RunE: p.forEachFlavor(p.writeArchives)},
 	)
 	if cmd.Execute() != nil {
 		os.Exit(1)
@@ -97,6 +98,35 @@ func (p *plan) writeArchives(ctx context.Context, f flavor) error {
 		out := filepath.Join(p.dir, name+".tar.gz")
 		fmt.Println("Writing", out)
 		if err := release.WriteArchive(out, files); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *plan) writePlugins(cmd *cobra.Command, _ []string) error {
+	if err := os.MkdirAll(p.dir, 0o755); err != nil {
+		return err
+	}
+	files, err := release.Copy("LICENSE", "LICENSE")
+	if err != nil {
+		return err
+	}
+	for _, platform := range p.plugins {
+		system, arch, _ := strings.Cut(platform, "/")
+		binary, err := p.build(cmd.Context(), "kubectl-trimtab", "", system, arch)
+		if err != nil {
+			return err
+		}
+		out := filepath.Join(p.dir, "kubectl-trimtab-"+p.version+"-"+system+"-"+arch)
+		fmt.Println("Writing", out)
+		if system == "windows" {
+			err = release.WriteZip(out+".zip", append(files, release.File{Path: "kubectl-trimtab.exe", Mode: 0o755, Data: binary}))
+		} else {
+			err = release.WriteArchive(out+".tar.gz", append(files, release.File{Path: "kubectl-trimtab", Mode: 0o755, Data: binary},
+				release.File{Path: "kubectl_complete-trimtab", Mode: 0o777, Link: "kubectl-trimtab"}))
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -31,6 +31,9 @@ type cache struct {
 	shared *Shared
 	store  *store
 	synced chan struct{} // closed by the first list
+	tried  chan struct{} // closed by that, or by its failure
+	// loading is the one list of a snapshot, or the first of a watch.
+	loading sync.Once
 	// unwatched marks a stand-in that stays empty.
 	unwatched bool
 
@@ -131,6 +134,7 @@ func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runt
 	objects, version, err := s.shared.list(ctx, s.kind, Query{})
 	s.note(ctx, err)
 	if err != nil {
+		s.loading.Do(func() { close(s.tried) })
 		return nil, err
 	}
 	return &metainternalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: version}, Items: []runtime.Object{&listed{objects: objects}}}, nil
@@ -166,14 +170,19 @@ func (s sink) Bookmark(version string) error {
 }
 
 func (s sink) Replace(items []any, version string) error {
-	s.store.replace(items[0].(*listed).objects, parseVersion(version))
-	s.mu.Lock()
-	s.listedFrom = s.listBegan
-	s.mu.Unlock()
-	if !s.isSynced() {
-		close(s.synced)
-	}
+	s.fill(items[0].(*listed).objects, version)
+	s.loading.Do(func() { close(s.tried) })
 	return nil
+}
+
+func (c *cache) fill(objects []Object, version string) {
+	c.store.replace(objects, parseVersion(version))
+	c.mu.Lock()
+	c.listedFrom = c.listBegan
+	c.mu.Unlock()
+	if !c.isSynced() {
+		close(c.synced)
+	}
 }
 
 func (sink) Resync() error { return nil } // the engine resyncs by key

@@ -18,6 +18,8 @@ import (
 
 // Identity says who a controller is to the API server.
 type Identity struct {
+	// Controller is its name in --controllers.
+	Controller string
 	// Account is upstream's service account for the controller, in kube-system.
 	// Empty means the manager's own identity.
 	Account string
@@ -50,7 +52,7 @@ func (t *Term) For(identity Identity) (*Cluster, error) {
 
 // AsManager returns the same controller under the manager's own identity, for what its role does not allow.
 func (c *Cluster) AsManager() *Cluster {
-	return &Cluster{shared: c.shared, term: c.term, identity: Identity{Component: c.identity.Component}, client: c.shared.reader.Client, writer: c.shared.reader}
+	return &Cluster{shared: c.shared, term: c.term, identity: Identity{Controller: c.identity.Controller, Component: c.identity.Component}, client: c.shared.reader.Client, writer: c.shared.reader}
 }
 
 // WhileStandingBy has warm run until the term begins, to start watches that the controller finds only at run time.
@@ -93,6 +95,25 @@ func (c *Cluster) AwaitSynced(ctx context.Context) bool {
 	return true
 }
 
+// AwaitListed waits for the first try of each of the controller's caches. It
+// fails if one failed, unless that is because the server lacks the resource.
+func (c *Cluster) AwaitListed(ctx context.Context) error {
+	for _, cache := range c.needs {
+		select {
+		case <-cache.tried:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if err := cache.pending(); err != nil && !errors.Is(err, ErrNotServed) && !errors.Is(err, ErrLoading) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Name returns the controller's name in --controllers.
+func (c *Cluster) Name() string { return c.identity.Controller }
+
 // Clock returns the clock that decisions must use.
 func (c *Cluster) Clock() clock.WithTickerAndDelayedExecution { return c.shared.clock }
 
@@ -120,5 +141,7 @@ func (c *Cluster) Mutate(ctx context.Context, m gate.Mutation, call func(context
 		return err
 	}
 	pass.slow()
-	return c.shared.options.Gate.Do(ctx, m, call)
+	err := c.shared.options.Gate.Do(ctx, m, call)
+	c.shared.writes.count(c.identity, "plugin", outcomeOfCall(err))
+	return err
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -29,6 +30,8 @@ func (v View[T]) create(ctx context.Context, object Whole, purpose string) (crea
 	journal := passOf(ctx).journal
 	object = object.DeepCopyObject().(Whole)
 	inDoubt := v.doubtAbout(object)
+	// A name that is drawn below would make each try look like another write.
+	ctx = v.intend(ctx, VerbCreate, Key{Namespace: object.GetNamespace(), Name: cmp.Or(object.GetName(), object.GetGenerateName()+"*")}, nil)
 	var earlier *doubt
 	if prefix := object.GetGenerateName(); object.GetName() == "" {
 		inDoubt.slot = &slot{namespace: object.GetNamespace(), prefix: prefix, purpose: purpose}
@@ -46,6 +49,9 @@ func (v View[T]) create(ctx context.Context, object Whole, purpose string) (crea
 	}
 	req := v.request(http.MethodPost, object.GetNamespace()).SetHeader("Content-Type", runtime.ContentTypeProtobuf).Body(body)
 	created, err = v.store(ctx, req, inDoubt)
+	if v.cluster.shared.pretends(err) {
+		return v.cache.kind.shrink(object, v.cluster.shared.pods).(T), nil
+	}
 	if err == nil || OutcomeUnknown(err) {
 		journal.dropDoubt(earlier) // settled, or replaced by the new doubt
 	}

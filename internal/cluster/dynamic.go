@@ -66,7 +66,12 @@ func (u Unwatched) DeleteAll(ctx context.Context, namespace string) error {
 		return ErrStale
 	}
 	options := &metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}
-	return u.view.request(http.MethodDelete, namespace).SetHeader("Accept", u.view.cache.kind.accept(true)).Body(options).Do(ctx).Error()
+	ctx = u.view.intend(ctx, "delete", Key{Namespace: namespace, Name: "*"}, nil)
+	err := u.view.request(http.MethodDelete, namespace).SetHeader("Accept", u.view.cache.kind.accept(true)).Body(options).Do(ctx).Error()
+	if u.view.cluster.shared.pretends(err) {
+		return nil
+	}
+	return err
 }
 
 // Metadata is the accessor of a resource that has no typed one.

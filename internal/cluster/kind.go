@@ -18,6 +18,9 @@ type API struct {
 	Namespaced bool
 }
 
+// GroupKind returns what owner references know the resource by.
+func (a API) GroupKind() schema.GroupKind { return schema.GroupKind{Group: a.Group, Kind: a.Kind} }
+
 // form is how much of each object a cache keeps.
 type form int
 

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 )
 
@@ -14,6 +15,9 @@ type Pass struct {
 	current bool
 	stale   atomic.Bool
 	slow    func()
+
+	mu      sync.Mutex
+	intents []Intent
 }
 
 type passKey struct{}

@@ -54,8 +54,13 @@ func (v View[T]) Patch(ctx context.Context, object T, patch Patch) (T, error) {
 	if err != nil {
 		return object, fmt.Errorf("encode a patch of %s: %w", KeyOf(object), err)
 	}
+	if v.cluster.shared.recording() {
+		ctx = v.intend(ctx, "patch", KeyOf(object), differences(Fields{}, patch.Body))
+	}
 	written, err := v.store(ctx, req.SetHeader("Content-Type", string(patchType)).Body(body), v.doubtAbout(object))
-	if err != nil {
+	if v.cluster.shared.pretends(err) {
+		return object, nil
+	} else if err != nil {
 		return object, err
 	}
 	return written, nil

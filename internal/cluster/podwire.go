@@ -30,7 +30,7 @@ var (
 		1: {17: nil}, // metadata: managedFields
 		2: { // spec
 			2: containerCuts, 20: containerCuts,
-			1: {2: {26: {1: nil}}}, // volumes: the sources of a projected one
+			1: {2: {26: {1: nil}}},            // volumes: the sources of a projected one
 			7: nil, 15: nil, 33: nil, 34: nil, // nodeSelector, imagePullSecrets, topologySpreadConstraints, ephemeralContainers
 		},
 		3: {8: containerStatusCuts, 10: containerStatusCuts, 13: nil}, // status

@@ -1,11 +1,11 @@
 package cluster
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"runtime"
 	"sync"
 	"weak"
-	"bytes"
 )
 
 // Encodable is an API type. Its protobuf encoding sorts maps, so equal values encode alike.

@@ -32,6 +32,9 @@ type Options struct {
 	Burst int
 	// ResyncPeriod draws the time after which an unchanged key is reconciled again.
 	ResyncPeriod func() time.Duration
+	// Witness makes it a dry run, and Snapshot a single look. Both go with a recording gate.
+	Witness  Witness
+	Snapshot *Scope
 }
 
 // Shared holds the connections and caches of a process.
@@ -45,6 +48,7 @@ type Shared struct {
 	wholeReader *rest.RESTClient
 	eventClient corev1client.EventInterface
 	pods        *podCompactor
+	writes      writeMetrics
 	watchdog    watchdog
 
 	mu        sync.Mutex
@@ -63,6 +67,7 @@ func NewShared(options Options) (*Shared, error) {
 		codecs:    serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
 		protobuf:  protobuf.NewSerializer(codecScheme(), codecScheme()),
 		pods:      newPodCompactor(),
+		writes:    newWriteMetrics(options.Metrics),
 		caches:    map[kind]*cache{},
 		followed:  map[Identity][]*cache{},
 		unwatched: map[kind]*cache{},
@@ -104,7 +109,7 @@ func (s *Shared) acquire(k kind) *cache {
 	defer s.mu.Unlock()
 	c := s.caches[k]
 	if c == nil {
-		c = &cache{kind: k, shared: s, store: newStore(), synced: make(chan struct{})}
+		c = &cache{kind: k, shared: s, store: newStore(), synced: make(chan struct{}), tried: make(chan struct{})}
 		s.caches[k] = c
 		s.start(c)
 	}

@@ -62,7 +62,9 @@ func (t *Term) Begin(ctx context.Context, from Handover) {
 	for name, version := range from {
 		t.floors[name] = version
 	}
-	t.events.start(ctx, t.shared.eventClient)
+	if !t.shared.recording() {
+		t.events.start(ctx, t.shared.eventClient)
+	}
 }
 
 // Handover sums up the term, once its controllers have stopped. It leaves out

@@ -84,6 +84,7 @@ func (s *Shared) clientFor(identity Identity) *http.Client {
 	} else {
 		client = s.gated(identity.Lane, identity.Component, s.transports.manager)
 	}
+	client.Transport = s.writes.wrap(identity, client.Transport)
 	if s.options.QPS > 0 {
 		limiter, next := flowcontrol.NewTokenBucketRateLimiter(s.options.QPS, s.options.Burst), client.Transport
 		client.Transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {

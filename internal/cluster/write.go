@@ -103,6 +103,21 @@ func (r Resource[T]) UpdateSubresource(ctx context.Context, object T, subresourc
 	if SameEncoding(object, edited) {
 		return object, nil
 	}
+	if r.cluster.shared.recording() {
+		changes := differences(object, edited)
+		if len(changes) == 0 {
+			return object, nil
+		}
+		_, err := r.replace(r.intend(ctx, "update", KeyOf(object), changes), object, edited, subresource)
+		if err == nil || r.cluster.shared.pretends(err) {
+			return edited, nil
+		}
+		return object, err
+	}
+	return r.replace(ctx, object, edited, subresource)
+}
+
+func (r Resource[T]) replace(ctx context.Context, object, edited T, subresource string) (T, error) {
 	if r.cache.kind.form == trimmed {
 		return r.patchDifference(ctx, object, edited, subresource)
 	}
@@ -146,12 +161,12 @@ func (v View[T]) Delete(ctx context.Context, object T, opts ...DeleteOption) err
 		opt(object, options)
 	}
 	req := v.request(http.MethodDelete, object.GetNamespace(), object.GetName()).Body(options)
-	_, err := v.send(ctx, req, v.doubtAbout(object))
+	_, err := v.send(v.intend(ctx, "delete", KeyOf(object), nil), req, v.doubtAbout(object))
 	w := wait{version: VersionOf(object), key: KeyOf(object), uid: object.GetUID(), shows: never}
 	switch {
 	case err == nil:
 		w.shows = func(o Object) bool { return showsDeletion(o, options.GracePeriodSeconds) }
-	case apierrors.IsNotFound(err):
+	case apierrors.IsNotFound(err), v.cluster.shared.pretends(err):
 	default:
 		return err
 	}

@@ -35,9 +35,6 @@ func (r Resource) Lasting() bool {
 	return r.Supports("list", "watch", "delete") && (r.Kind != "Event" || r.Group != "" && r.Group != "events.k8s.io")
 }
 
-// GroupKind returns what owner references know the resource by.
-func (r Resource) GroupKind() schema.GroupKind { return schema.GroupKind{Group: r.Group, Kind: r.Kind} }
-
 // Served is what the server said that it has.
 type Served struct {
 	Resources []Resource // sorted

@@ -44,6 +44,8 @@ type Spec[T cluster.Object] struct {
 	Reconcile func(context.Context, T) Result
 	// Gone, if set, reconciles a key whose object is not in the cache.
 	Gone func(context.Context, cluster.Key) Result
+	// Explain, if set, gives inspect what is too costly to work out on each reconcile. It only reads caches.
+	Explain func(T) []Result
 }
 
 // KeySpec declares a controller whose unit of work is not one object. It has
@@ -53,6 +55,8 @@ type KeySpec[K Key] struct {
 	Watches   []WatchOf[K]
 	Workers   int
 	Reconcile func(context.Context, K) Result
+	// About, if set, lets inspect find the keys that bear on an object.
+	About Subject[K]
 }
 
 // New declares a controller over the objects of one resource.
@@ -72,6 +76,13 @@ func New[T cluster.Object](c *cluster.Cluster, spec Spec[T]) Controller {
 		}
 	})
 	l := newLoop(c, spec.Name, spec.Workers, append([]Watch{own}, spec.Watches...))
+	l.subject = About(spec.For, wanted, func(o T) []cluster.Key { return []cluster.Key{cluster.KeyOf(o)} })
+	if spec.Explain != nil {
+		l.subject.explain = func(key cluster.Key) []Result {
+			o, _ := spec.For.Get(key)
+			return spec.Explain(o)
+		}
+	}
 	l.resync = c.ResyncPeriod
 	if spec.Resync > 0 {
 		l.resync = func() time.Duration { return shortened(spec.Resync) }
@@ -100,6 +111,7 @@ func New[T cluster.Object](c *cluster.Cluster, spec Spec[T]) Controller {
 // NewKeyed declares a controller over keys of its own.
 func NewKeyed[K Key](c *cluster.Cluster, spec KeySpec[K]) Controller {
 	l := newLoop(c, spec.Name, spec.Workers, spec.Watches)
+	l.subject = spec.About
 	l.reconcile = func(ctx context.Context, key K, _ types.UID) Result { return spec.Reconcile(ctx, key) }
 	return l
 }

@@ -25,6 +25,7 @@ type loop[K Key] struct {
 	identify  func(K) types.UID // empty if the key has no object
 	reconcile func(context.Context, K, types.UID) Result
 	resync    func() time.Duration
+	subject   Subject[K]
 
 	workers *workers
 	metrics *metrics
@@ -48,7 +49,7 @@ func (l *loop[K]) Run(ctx context.Context) {
 		return
 	}
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("queue", l.name))
-	l.metrics = newMetrics(l.cluster.Metrics(), l.name)
+	l.metrics = newMetrics(l.cluster.Metrics(), l.cluster.Name(), l.name)
 	l.queue = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{
 		Name: l.name, MetricsProvider: l.metrics, Clock: l.cluster.Clock(), Queue: l.order,
 	})
@@ -92,7 +93,9 @@ func (l *loop[K]) work(ctx context.Context, key K, stepAside func()) {
 	ctx, pass, err := l.cluster.BeginPass(context.WithValue(ctx, stepKey{}, step), state.journal, stepAside)
 	result := Failed(err)
 	if err == nil {
+		began := l.cluster.Clock().Now()
 		result = l.contained(ctx, key, state.uid)
+		l.metrics.duration.Observe(l.cluster.Clock().Since(began).Seconds())
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -105,8 +108,9 @@ func (l *loop[K]) work(ctx context.Context, key K, stepAside func()) {
 	default:
 		state.restarts = 0
 	}
-	if errors.Is(result.Err, gate.ErrRecorded) {
-		result = Waiting(nil, "%s", gate.ErrRecorded) // trying again would record the same
+	if lookAgain := l.cluster.Testify(ctx, l.name, key, pass); result.recorded() || len(pass.Intents()) > 0 {
+		// Trying again would record the same.
+		result, step.again, step.recheck = Waiting(nil, "%s", gate.ErrRecorded), false, lookAgain
 	}
 	l.report(ctx, state.last, result)
 	l.finish(key, state, result.After(step.recheck))

@@ -10,17 +10,24 @@ import (
 type metrics struct {
 	factory         promauto.Factory
 	retries, panics prometheus.Counter
+	duration        prometheus.Histogram
 	results         *prometheus.CounterVec
 	unsettled       *prometheus.GaugeVec
 }
 
-func newMetrics(registerer prometheus.Registerer, name string) *metrics {
-	m := &metrics{factory: promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"name": name}, registerer))}
+func newMetrics(registerer prometheus.Registerer, controller, queue string) *metrics {
+	registerer = prometheus.WrapRegistererWith(prometheus.Labels{"name": queue}, registerer)
+	m := &metrics{factory: promauto.With(registerer)}
 	m.retries = m.counter("workqueue_retries_total", "Keys queued again after a failure.")
-	m.panics = m.counter("trimtab_reconcile_panics_total", "Reconciles that panicked.")
-	m.results = m.factory.NewCounterVec(prometheus.CounterOpts{
+
+	own := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"controller": controller}, registerer))
+	m.panics = own.NewCounter(prometheus.CounterOpts{Name: "trimtab_reconcile_panics_total", Help: "Reconciles that panicked."})
+	m.duration = own.NewHistogram(prometheus.HistogramOpts{
+		Name: "trimtab_reconcile_duration_seconds", Help: "Time that a reconcile took.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 9)})
+	m.results = own.NewCounterVec(prometheus.CounterOpts{
 		Name: "trimtab_reconciles_total", Help: "Reconciles, by how they ended."}, []string{"outcome"})
-	m.unsettled = m.factory.NewGaugeVec(prometheus.GaugeOpts{
+	m.results.WithLabelValues(string(OutcomeFailed)) // or a rate would miss the first
+	m.unsettled = own.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "trimtab_unsettled_keys", Help: "Keys whose last reconcile ended waiting or failed."}, []string{"outcome"})
 	m.unsettled.WithLabelValues(string(OutcomeWaiting))
 	m.unsettled.WithLabelValues(string(OutcomeFailed))

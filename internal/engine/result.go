@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
 )
 
 // Outcome is how a reconcile ended.
@@ -27,6 +29,9 @@ type Result struct {
 	// On is the object that it waits for, if there is one, and Reason one sentence on why.
 	On     *v1.ObjectReference
 	Reason string
+	// Remedy is what a person can do about it. Stuck means that nothing moves until one does.
+	Remedy string
+	Stuck  bool
 	// Recheck, if positive, is the latest that the key is reconciled again.
 	Recheck time.Duration
 }
@@ -54,6 +59,25 @@ func Waiting(on cluster.Object, format string, args ...any) Result {
 	}
 	return result
 }
+
+// Note is a fact for Spec.Explain that holds nothing up.
+func Note(format string, args ...any) Result {
+	return Result{Outcome: OutcomeDone, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Needs marks a wait that is unlikely to end unless someone does this.
+func (r Result) Needs(remedy string) Result {
+	r.Remedy, r.Stuck = remedy, true
+	return r
+}
+
+// Suggests names what would end a wait that may well be meant.
+func (r Result) Suggests(remedy string) Result {
+	r.Remedy = remedy
+	return r
+}
+
+func (r Result) recorded() bool { return errors.Is(r.Err, gate.ErrRecorded) }
 
 // After has the key reconciled again within the delay. Of several delays the
 // shortest holds, and one that is not positive is ignored.

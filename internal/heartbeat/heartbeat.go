@@ -107,6 +107,10 @@ func (p Pulse) Within(d time.Duration) bool { return p.Heard && p.Silence < d }
 
 // Of returns the node's pulse. While heartbeats cannot be seen, that is the zero Pulse.
 func (m *Monitor) Of(node string) Pulse {
+	if m.cluster.IsSnapshot() { // nobody has listened, so the node's own clock is all there is
+		lease, _ := m.leases.Get(cluster.Key{Namespace: v1.NamespaceNodeLease, Name: node})
+		return Pulse{Silence: m.cluster.Clock().Since(renewal(lease)), Heard: lease != nil}
+	}
 	nodesSince, nodesUp := m.nodes.WatchedSince()
 	leasesSince, leasesUp := m.leases.WatchedSince()
 	m.mu.Lock()

@@ -21,6 +21,7 @@ import (
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/cluster/gate"
+	"github.com/trimtab/controller-manager/internal/dryrun"
 	"github.com/trimtab/controller-manager/internal/election"
 	"github.com/trimtab/controller-manager/internal/engine"
 	"github.com/trimtab/controller-manager/internal/etcdsession"
@@ -44,6 +45,7 @@ type Config struct {
 	Burst              int
 	Election           *election.Config    // nil: lead without a Lease; Identity is filled in
 	Etcd               *etcdsession.Config // nil: the Lease stands alone
+	DryRunGrace        time.Duration       // if positive, writes are recorded instead of sent; Election must be nil
 	Controllers        []Controller
 	ResyncPeriod       func() time.Duration
 	StartInterval      func() time.Duration
@@ -58,6 +60,7 @@ type Manager struct {
 	shared   *cluster.Shared
 	elector  *election.Elector   // nil without leader election
 	sessions *etcdsession.Keeper // nil without etcd
+	ledger   *dryrun.Ledger      // nil unless it is a dry run
 
 	term atomic.Pointer[term]
 	role atomic.Pointer[role]
@@ -79,10 +82,15 @@ type declared struct {
 func New(config Config) (*Manager, error) {
 	m := &Manager{config: config, clock: clock.RealClock{}, metrics: newRegistry()}
 	m.gate = gate.New(m.clock)
+	var witness cluster.Witness
+	if config.DryRunGrace > 0 {
+		m.gate, m.ledger = gate.NewRecording(m.clock, cluster.Record), dryrun.New(config.DryRunGrace, m.clock, m.metrics)
+		witness = m.ledger.Witness
+	}
 	m.become(starting)
 	var err error
 	m.shared, err = cluster.NewShared(cluster.Options{
-		Config: config.Client, Gate: m.gate, Clock: m.clock, Metrics: m.metrics,
+		Config: config.Client, Gate: m.gate, Clock: m.clock, Metrics: m.metrics, Witness: witness,
 		UseServiceAccounts: config.UseServiceAccounts, QPS: config.QPS, Burst: config.Burst, ResyncPeriod: config.ResyncPeriod,
 	})
 	if err != nil {
@@ -121,6 +129,9 @@ func (m *Manager) declare() error {
 
 // Run leads whenever it can, until ctx ends.
 func (m *Manager) Run(ctx context.Context) error {
+	if m.ledger != nil {
+		defer m.ledger.Summarize(klog.FromContext(ctx))
+	}
 	// The caches outlive ctx, because the handover is read from them.
 	cacheCtx, stopCaches := context.WithCancel(context.WithoutCancel(ctx))
 	var background sync.WaitGroup
@@ -183,8 +194,13 @@ func (m *Manager) lead(ctx context.Context, from cluster.Handover, startCaches f
 	defer endTerm()
 	t.Begin(termCtx, from)
 	startCaches()
-	m.become(leader)
-	logger.Info("Leading", "controllers", len(t.controllers))
+	if m.ledger != nil {
+		m.become(rehearsing)
+		logger.Info("Dry run: nothing will be written", "controllers", len(t.controllers))
+	} else {
+		m.become(leader)
+		logger.Info("Leading", "controllers", len(t.controllers))
+	}
 	var running sync.WaitGroup
 	running.Go(func() { m.runControllers(termCtx, t) })
 

@@ -24,11 +24,12 @@ const longestStop = time.Minute
 type roleName string
 
 const (
-	starting roleName = "starting"
-	standby  roleName = "standing by"
-	cutOff   roleName = "standing by, since the lease cannot be read or written"
-	leader   roleName = "leading"
-	stopping roleName = "ending a term"
+	starting   roleName = "starting"
+	standby    roleName = "standing by"
+	cutOff     roleName = "standing by, since the lease cannot be read or written"
+	leader     roleName = "leading"
+	rehearsing roleName = "in a dry run"
+	stopping   roleName = "ending a term"
 )
 
 type role struct {
@@ -81,6 +82,16 @@ func (m *Manager) Readiness() []server.Check {
 		checks = append(checks, check)
 	}
 	return checks
+}
+
+// AwaitListed returns once the controllers have their caches, or at the first that cannot be listed.
+func (m *Manager) AwaitListed(ctx context.Context) error {
+	for _, controller := range m.term.Load().controllers {
+		if err := controller.cluster.AwaitListed(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *Manager) hasSession() bool { return m.clock.Since(m.sessions.Latest().Sent) < etcdsession.TTL }

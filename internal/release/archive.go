@@ -1,6 +1,7 @@
 package release
 
 import (
+	"archive/zip"
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
@@ -18,6 +19,25 @@ func WriteArchive(path string, files []File) error {
 	var packed bytes.Buffer
 	zipped := gzip.NewWriter(&packed)
 	if err := errors.Join(writeTar(zipped, files), zipped.Close()); err != nil {
+		return err
+	}
+	return os.WriteFile(path, packed.Bytes(), 0o644)
+}
+
+// WriteZip writes regular files as a zip archive, which is what Windows opens.
+func WriteZip(path string, files []File) error {
+	var packed bytes.Buffer
+	archive := zip.NewWriter(&packed)
+	for _, f := range files {
+		w, err := archive.Create(f.Path)
+		if err == nil {
+			_, err = w.Write(f.Data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := archive.Close(); err != nil {
 		return err
 	}
 	return os.WriteFile(path, packed.Bytes(), 0o644)

@@ -66,7 +66,7 @@ func Configure(chosen []catalog.Choice, env Environment) ([]manager.Controller, 
 		if declare == nil {
 			continue
 		}
-		identity := cluster.Identity{Account: choice.Account, Component: cmp.Or(choice.Component, choice.Account)}
+		identity := cluster.Identity{Controller: string(choice.Name), Account: choice.Account, Component: cmp.Or(choice.Component, choice.Account)}
 		if choice.Name == catalog.NodeLifecycle {
 			identity.Lane = gate.NodeHealth
 		}

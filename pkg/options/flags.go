@@ -55,6 +55,11 @@ func (s *CMServer) genericFlags(t *flagTable) {
 	g.StringSlice("emulated-version", nil, "")
 	g.ignored("emulated-version", "controllers always behave as those of "+version.Kubernetes)
 
+	g = t.group("dry run")
+	define(g, &s.DryRun.Enabled, "dry-run", false,
+		"Run beside another controller manager, with no Lease and no write, and report what this one would do differently. --secure-port then defaults to 10267.")
+	define(g, &s.DryRun.Grace, "dry-run-grace", time.Minute, "How long the other manager has to make a write before it counts as a difference.", positive)
+
 	g = t.group("cloud")
 	define(g, &s.Cloud.Provider, "cloud-provider", "", `The cloud provider: aws, gce, openstack, ovirt or vagrant. Empty or "external" means none.`)
 	define(g, &s.Cloud.ConfigFile, "cloud-config", "", "The cloud provider's configuration file.")

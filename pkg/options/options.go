@@ -23,6 +23,7 @@ type CMServer struct {
 	LeaderElection LeaderElectionOptions
 	Etcd           EtcdOptions
 	DeletionBrake  DeletionBrakeOptions
+	DryRun         DryRunOptions
 	Cloud          CloudOptions
 	Debugging      DebuggingOptions
 	// DisabledMetrics names metrics that are not served.
@@ -84,6 +85,12 @@ type LeaderElectionOptions struct {
 	ResourceLock  string
 	Namespace     string
 	Name          string
+}
+
+// DryRunOptions are the --dry-run* flags.
+type DryRunOptions struct {
+	Enabled bool
+	Grace   time.Duration
 }
 
 // CloudOptions choose a cloud provider.

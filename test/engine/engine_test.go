@@ -207,11 +207,11 @@ func TestSettledSetsCostNoRequestsOnResyncOrRestart(t *testing.T) {
 	before := s.Proxy.Count(requests)
 
 	m := s.StartManager("--min-resync-period=20ms")
-	s.Await(m.Serves("/metrics", `^trimtab_reconciles_total\{name="replicaset",outcome="waiting"\} \d\d`))
+	s.Await(m.Serves("/metrics", `^trimtab_reconciles_total\{controller="replicaset-controller",name="replicaset",outcome="waiting"\} \d\d`))
 	if extra := s.Proxy.Count(requests) - before; extra > 0 {
 		t.Fatalf("%d writes were sent for a settled set", extra)
 	}
-	s.Require(m.Serves("/metrics", `^trimtab_unsettled_keys\{name="replicaset",outcome="waiting"\} 1$`), m.Logs(`pod web-\w+ is not ready`))
+	s.Require(m.Serves("/metrics", `^trimtab_unsettled_keys\{controller="replicaset-controller",name="replicaset",outcome="waiting"\} 1$`), m.Logs(`pod web-\w+ is not ready`))
 }
 
 func TestKilledInMidScaleUpItNeverMakesPod501(t *testing.T) {

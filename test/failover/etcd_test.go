@@ -142,7 +142,7 @@ func TestWithoutEtcdItGoesOnOnlyAfterSayingSoOnTheLease(t *testing.T) {
 	etcd.Kill(0, 1, 2)
 	s.Await(leader.Serves("/readyz?verbose", `(?s)etcd waiting: no session.*passed`))
 	s.Create(fixture.ReplicaSet("held", 1))
-	s.Await(leader.Serves("/metrics", `^trimtab_unsettled_keys\{name="replicaset",outcome="failed"\} 1$`))
+	s.Await(leader.Serves("/metrics", `^trimtab_unsettled_keys\{controller="replicaset-controller",name="replicaset",outcome="failed"\} 1$`))
 	s.Require(scenario.Count[*v1.Pod](0))
 
 	silenced.Lift()

@@ -19,11 +19,15 @@ import (
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/internal/features"
 	"github.com/trimtab/controller-manager/internal/flagnote"
+	"github.com/trimtab/controller-manager/internal/inspect/cli"
 	"github.com/trimtab/controller-manager/internal/version"
 	"github.com/trimtab/controller-manager/pkg/cloudprovider"
 	"github.com/trimtab/controller-manager/pkg/controllers"
 	"github.com/trimtab/controller-manager/pkg/options"
 )
+
+// dryRunPort leaves the usual port to the incumbent.
+const dryRunPort = 10267
 
 // NewControllerManagerCommand returns the command. It runs until the context
 // that it is executed with ends, and sets up the process's logging.
@@ -43,6 +47,9 @@ func NewControllerManagerCommand() *cobra.Command {
 				_, err := fmt.Fprintf(cmd.OutOrStdout(), "Trimtab %s (Kubernetes %s, %s, %s/%s)\n",
 					version.Trimtab(), version.Kubernetes, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 				return err
+			}
+			if s.DryRun.Enabled && !cmd.Flags().Changed("secure-port") {
+				s.SecureServing.BindPort = dryRunPort
 			}
 			if s.Validate() == nil { // otherwise Run reports all that is wrong
 				if err := setUpLogging(s); err != nil {
@@ -64,9 +71,22 @@ func NewControllerManagerCommand() *cobra.Command {
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; --help lists the flags", err) })
 	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero, for no wrapping, if it is no terminal
-	cliflag.SetUsageAndHelpFunc(cmd, sets, width)
 	cmd.AddCommand(newCpusetCommand(width))
+	cmd.AddCommand(cli.Commands()...)
+	setHelp(cmd, sets, width)
 	return cmd
+}
+
+// setHelp shows the manager's flags in groups, and leaves subcommands cobra's own help.
+func setHelp(cmd *cobra.Command, sets cliflag.NamedFlagSets, width int) {
+	cmd.InitDefaultCompletionCmd()
+	cmd.Long += "\n\nCommands:"
+	for _, sub := range cmd.Commands() {
+		cmd.Long += fmt.Sprintf("\n  %-11s %s", sub.Name(), sub.Short)
+		sub.SetUsageFunc(sub.UsageFunc())
+		sub.SetHelpFunc(sub.HelpFunc())
+	}
+	cliflag.SetUsageAndHelpFunc(cmd, sets, width)
 }
 
 func noArguments(_ *cobra.Command, args []string) error {
@@ -99,10 +119,12 @@ func logFlagsWithoutEffect(logger klog.Logger, flags *pflag.FlagSet, s *options.
 		switch {
 		case strings.HasPrefix(flag.Name, "etcd-"):
 			why = whyNoEtcd(s)
-		case strings.HasPrefix(flag.Name, "leader-elect-") && !s.LeaderElection.Enabled:
-			why = "--leader-elect is false"
 		case flag.Name == "cluster-name" && (s.Cloud.Provider == "" || s.Cloud.Provider == cloudprovider.External):
 			why = "no cloud provider runs in this process"
+		case strings.HasPrefix(flag.Name, "leader-elect-"), flag.Name == "leader-elect" && s.LeaderElection.Enabled:
+			why = whyNoLease(s)
+		case flag.Name == "dry-run-grace" && !s.DryRun.Enabled:
+			why = "--dry-run is not given"
 		case flag.Name == "deletion-brake-window" && s.DeletionBrake.Objects == 0 && s.DeletionBrake.Volumes == 0:
 			why = "neither --deletion-brake-objects nor --deletion-brake-volumes is given"
 		}

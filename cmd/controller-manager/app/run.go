@@ -98,7 +98,9 @@ func newManager(ctx context.Context, s *options.CMServer, config *rest.Config, c
 		// Zero means client-go's default, as it does upstream.
 		settings.QPS, settings.Burst = cmp.Or(s.Client.QPS, rest.DefaultQPS), cmp.Or(int(s.Client.Burst), rest.DefaultBurst)
 	}
-	if e := s.LeaderElection; e.Enabled {
+	if s.DryRun.Enabled {
+		settings.DryRunGrace = s.DryRun.Grace
+	} else if e := s.LeaderElection; e.Enabled {
 		settings.Election = &election.Config{
 			Namespace: e.Namespace, Name: e.Name, LeaseDuration: e.LeaseDuration, RenewDeadline: e.RenewDeadline, RetryPeriod: e.RetryPeriod,
 		}
@@ -122,6 +124,15 @@ func whyNoEtcd(s *options.CMServer) string {
 	switch {
 	case len(s.Etcd.Servers) == 0:
 		return "--etcd-servers names no server"
+	default:
+		return whyNoLease(s)
+	}
+}
+
+func whyNoLease(s *options.CMServer) string {
+	switch {
+	case s.DryRun.Enabled:
+		return "a dry run takes no Lease"
 	case !s.LeaderElection.Enabled:
 		return "--leader-elect is false"
 	default:

@@ -51,7 +51,7 @@ func sooner(a, b time.Time) time.Time {
 // Gate admits mutations. It starts closed.
 type Gate struct {
 	clock  clock.Clock
-	record func(Mutation)
+	record func(context.Context, Mutation)
 	lanes  *lanes
 
 	mu       sync.Mutex
@@ -74,11 +74,14 @@ func New(clock clock.Clock) *Gate {
 }
 
 // NewRecording returns a gate that hands each mutation to record and sends none.
-func NewRecording(clock clock.Clock, record func(Mutation)) *Gate {
+func NewRecording(clock clock.Clock, record func(context.Context, Mutation)) *Gate {
 	g := New(clock)
 	g.record = record
 	return g
 }
+
+// Recording reports whether the gate records mutations instead of sending them.
+func (g *Gate) Recording() bool { return g.record != nil }
 
 // Open admits mutations under the permit. The zero Permit never runs out.
 func (g *Gate) Open(permit Permit) {
@@ -146,7 +149,7 @@ func (g *Gate) Close(ctx context.Context) (drained bool) {
 // when the permit runs out unrenewed.
 func (g *Gate) Do(ctx context.Context, m Mutation, call func(context.Context) error) error {
 	if g.record != nil {
-		g.record(m)
+		g.record(ctx, m)
 		return ErrRecorded
 	}
 	admitted, f, err := g.admit(ctx, false)

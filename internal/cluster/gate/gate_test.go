@@ -160,7 +160,9 @@ func TestCloseLetsWritesEndAndThenAborts(t *testing.T) {
 
 func TestRecordingGateSendsNothing(t *testing.T) {
 	var recorded []string
-	g, behind := NewRecording(clock.RealClock{}, func(m Mutation) { recorded = append(recorded, m.Verb+" "+m.Target+" "+string(m.Body)) }), &server{}
+	g, behind := NewRecording(clock.RealClock{}, func(_ context.Context, m Mutation) {
+		recorded = append(recorded, m.Verb+" "+m.Target+" "+string(m.Body))
+	}), &server{}
 	apiErr := send(t.Context(), g.Transport(Ordinary, behind), http.MethodPost, pods)
 	pluginErr := g.Do(t.Context(), Mutation{Verb: "detach", Target: "disk"}, func(context.Context) error { return errors.New("it ran") })
 	if got := strings.Join(recorded, ";"); got != "POST "+pods+" body;detach disk " ||

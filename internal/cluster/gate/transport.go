@@ -23,6 +23,11 @@ const (
 var questions = regexp.MustCompile(
 	`/apis/(authentication|authorization)\.k8s\.io/v1/[a-z]+reviews$|/api/v1/namespaces/[^/]+/serviceaccounts/[^/]+/token$`)
 
+// Mutates reports whether the request may change something.
+func Mutates(req *http.Request) bool {
+	return req.Method != http.MethodGet && (req.Method != http.MethodPost || !questions.MatchString(req.URL.Path))
+}
+
 // Transport passes every mutation sent through it by the gate, retries included.
 func (g *Gate) Transport(lane Lane, next http.RoundTripper) http.RoundTripper {
 	return &transport{gate: g, lane: lane, next: next}
@@ -35,7 +40,7 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Method == http.MethodGet || req.Method == http.MethodPost && questions.MatchString(req.URL.Path) {
+	if !Mutates(req) {
 		return t.next.RoundTrip(req)
 	}
 	body, err := drain(req.Body)
@@ -43,7 +48,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, fmt.Errorf("read the request: %w", err)
 	}
 	if t.gate.record != nil {
-		t.gate.record(Mutation{Verb: req.Method, Target: req.URL.Path, Body: body})
+		t.gate.record(req.Context(), Mutation{Verb: req.Method, Target: req.URL.Path, Body: body})
 		return nil, ErrRecorded
 	}
 	for try := 1; ; try++ {

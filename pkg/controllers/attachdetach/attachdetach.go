@@ -76,6 +76,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	return engine.Group(
 		engine.NewKeyed(c, engine.KeySpec[key]{
 			Name: "attachdetach", Workers: workers, Reconcile: r.reconcile,
+			About: engine.About(r.pods, awaitsVolumes, r.resolver.KeysOfPod),
 			Watches: append(r.resolver.Watches(podChanged),
 				engine.Changes(r.nodes, r.keysOfNodeChange),
 				engine.Map(r.attachments, r.keysOfAttachment),
@@ -90,6 +91,10 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 // needsVolumes is false for a pod that will run no container again.
 func needsVolumes(pod *cluster.Pod) bool {
 	return pod.Scheduled() && !pod.Ended() && (pod.Ran || !pod.Terminating())
+}
+
+func awaitsVolumes(pod *cluster.Pod) bool {
+	return len(pod.Volumes) > 0 && needsVolumes(pod) && !pod.Ran
 }
 
 func (r *controller) probe(ctx context.Context, _ engine.Queue[key]) {

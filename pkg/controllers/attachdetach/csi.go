@@ -139,9 +139,10 @@ func (m viaCSI) attach(ctx context.Context, p *placement, t *timers) engine.Resu
 		if m.warnUsers(ctx, p, a.Status.AttachError.Message) {
 			m.operations.Tried(op, t.attachingSince, false)
 		}
-		return engine.Waiting(a, "driver %s cannot attach to node %s: %s", m.driver, p.name, a.Status.AttachError.Message).After(volumeops.Reminder)
+		return engine.Waiting(a, "driver %s cannot attach to node %s: %s", m.driver, p.name, a.Status.AttachError.Message).
+			Needs("read the log of the driver's attacher").After(volumeops.Reminder)
 	}
-	result := engine.Waiting(a, "driver %s has yet to attach to node %s", m.driver, p.name)
+	result := engine.Waiting(a, "driver %s has yet to attach to node %s", m.driver, p.name).Needs("check that the driver's attacher runs")
 	if left := attacherPatience - m.cluster.Clock().Since(t.attachingSince); left > 0 {
 		return result.After(left)
 	}

@@ -34,7 +34,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 		Buckets: prometheus.ExponentialBuckets(1, 2, 10),
 	})}
 	return engine.New(c, engine.Spec[*batchv1.CronJob]{
-		Name: "cronjob", For: r.cronJobs, Watches: []engine.Watch{engine.Owned(r.jobs, r.cronJobs)}, Workers: cfg.Workers, Reconcile: r.reconcile,
+		Name: "cronjob", For: r.cronJobs, Watches: []engine.Watch{engine.Owned(r.jobs, r.cronJobs)}, Workers: cfg.Workers, Reconcile: r.reconcile, Explain: r.explain,
 	})
 }
 
@@ -86,6 +86,19 @@ func (r reconciler) reconcile(ctx context.Context, cronJob *batchv1.CronJob) eng
 		return engine.Failed(errors.Join(result.Err, err)).After(result.Recheck)
 	}
 	return result
+}
+
+func (r reconciler) explain(cronJob *batchv1.CronJob) []engine.Result {
+	if ptr.Deref(cronJob.Spec.Suspend, false) {
+		return []engine.Result{engine.Waiting(nil, "the CronJob is suspended").Suggests("set spec.suspend to false")}
+	}
+	if s, err := scheduleOf(&cronJob.Spec); err == nil {
+		now := r.cluster.Clock().Now()
+		if _, next := s.around(now, now); !next.IsZero() {
+			return []engine.Result{engine.Note("its next tick is at %s", next.Format(time.RFC3339))}
+		}
+	}
+	return nil
 }
 
 // observe returns the status brought up to date with the Jobs.
@@ -143,7 +156,7 @@ func (r reconciler) followSchedule(ctx context.Context, cronJob *batchv1.CronJob
 			reason = "UnknownTimeZone"
 		}
 		r.sayOnce(ctx, cronJob, v1.EventTypeWarning, reason, err.Error())
-		return engine.Waiting(cronJob, "%v", err)
+		return engine.Waiting(cronJob, "%v", err).Needs("correct spec.schedule or spec.timeZone")
 	}
 	if strings.Contains(cronJob.Spec.Schedule, "TZ") {
 		r.sayOnce(ctx, cronJob, v1.EventTypeWarning, "UnsupportedSchedule", "TZ and CRON_TZ in a schedule are not supported by the API; use spec.timeZone")
@@ -153,14 +166,17 @@ func (r reconciler) followSchedule(ctx context.Context, cronJob *batchv1.CronJob
 	result := engine.Done()
 	switch deadline := cronJob.Spec.StartingDeadlineSeconds; {
 	case tick.IsZero() && next.IsZero():
-		result = engine.Waiting(cronJob, "the schedule %q names no time in the next five years", cronJob.Spec.Schedule)
+		result = engine.Waiting(cronJob, "the schedule %q names no time in the next five years", cronJob.Spec.Schedule).Needs("correct spec.schedule")
 		r.sayOnce(ctx, cronJob, v1.EventTypeWarning, "InvalidSchedule", result.Reason)
 	case tick.IsZero():
 	case deadline != nil && now.Sub(tick) > time.Duration(min(*deadline, math.MaxInt32))*time.Second:
+		result = engine.Waiting(nil, "the Job for %s missed its starting deadline of %d s", tick.Format(time.RFC3339), *deadline).
+			Needs("raise spec.startingDeadlineSeconds, or wait for the next tick")
 		r.sayOnce(ctx, cronJob, v1.EventTypeWarning, "MissSchedule", "The Job for "+tick.Format(time.RFC3339)+" missed its starting deadline")
 	case cronJob.Spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(status.Active) > 0:
 		running := status.Active[0]
-		result = engine.Waiting(nil, "the Job for %s waits until %s has finished, since concurrency is forbidden", tick.Format(time.RFC3339), running.Name)
+		result = engine.Waiting(nil, "the Job for %s waits until %s has finished, since concurrency is forbidden", tick.Format(time.RFC3339), running.Name).
+			Needs("let that Job end or delete it, or change spec.concurrencyPolicy")
 		result.On = &running
 		r.sayOnce(ctx, cronJob, v1.EventTypeNormal, "JobAlreadyActive", result.Reason)
 	default:
@@ -179,7 +195,7 @@ func (r reconciler) start(ctx context.Context, cronJob *batchv1.CronJob, status 
 	job := newJob(cronJob, tick)
 	if existing, found := r.jobs.Get(cluster.KeyOf(job)); found {
 		if !metav1.IsControlledBy(existing, cronJob) {
-			return engine.Waiting(existing, "Job %s has the name for this tick, but belongs to someone else", job.Name)
+			return engine.Waiting(existing, "Job %s has the name for this tick, but belongs to someone else", job.Name).Needs("delete that Job")
 		}
 		note(status, existing, tick)
 		return engine.Done()

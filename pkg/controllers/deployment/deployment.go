@@ -60,7 +60,8 @@ func (r reconciler) reconcile(ctx context.Context, d *appsv1.Deployment) engine.
 	case d.DeletionTimestamp != nil:
 		result = engine.Done()
 	case d.Spec.Paused:
-		result = engine.Waiting(nil, "the deployment is paused; kubectl rollout resume continues it")
+		result = engine.Waiting(nil, "the deployment is paused").Suggests("kubectl -n " + d.Namespace + " rollout resume deployment/" + d.Name)
+		result.Stuck = ro.current == nil || slices.ContainsFunc(ro.old, func(set *appsv1.ReplicaSet) bool { return sizeOf(set) > 0 })
 		err = r.resize(ctx, ro, ro.rescale())
 	case ro.rescaled():
 		result, err = engine.Done(), r.resize(ctx, ro, ro.rescale())

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -31,7 +32,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	r.selectors = r.budgets.Selectors(func(b *budget) *metav1.LabelSelector { return b.Spec.Selector })
 	return engine.Group(
 		engine.New(c, engine.Spec[*budget]{
-			Name: "disruption", For: r.budgets, Workers: cfg.Workers, Reconcile: r.reconcile,
+			Name: "disruption", For: r.budgets, Workers: cfg.Workers, Reconcile: r.reconcile, Explain: r.explain,
 			Watches: []engine.Watch{
 				engine.MapIf(r.pods, podChanged, r.budgetsOf),
 				watchScale(o.replicaSets, func(s *appsv1.ReplicaSet) *int32 { return s.Spec.Replicas }, r.budgetsUnder),
@@ -112,6 +113,19 @@ func (r reconciler) reconcile(ctx context.Context, b *budget) engine.Result {
 		return engine.Done()
 	}
 	return engine.Done().At(h.recheck, now)
+}
+
+// explain goes by the status, since evictions do.
+func (r reconciler) explain(b *budget) []engine.Result {
+	pods := r.pods.Selected(b.Namespace, b.Spec.Selector)
+	if b.Status.DisruptionsAllowed > 0 || len(pods) == 0 {
+		return nil
+	}
+	const reason = "it allows no disruption: %d pods are healthy, and it wants %d"
+	if unready := slices.DeleteFunc(pods, func(pod *cluster.Pod) bool { return pod.IsReady() || !pod.Active() }); len(unready) > 0 {
+		return []engine.Result{engine.Waiting(cluster.FirstByName(unready), reason, b.Status.CurrentHealthy, b.Status.DesiredHealthy)}
+	}
+	return []engine.Result{engine.Waiting(nil, reason, b.Status.CurrentHealthy, b.Status.DesiredHealthy).Suggests("add a replica, or loosen the budget")}
 }
 
 func (r reconciler) measure(ctx context.Context, b *budget, pods []*cluster.Pod) (expected, desired int32, unmanaged *cluster.Pod, err error) {

@@ -46,7 +46,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	return engine.New(c, engine.Spec[*v1.Service]{
 		Name: "endpoint_slice", For: services, Only: backends.Selects, Workers: cfg.Workers,
 		Watches:   []engine.Watch{r.backends.Watch(cfg.BatchPeriod), engine.Map(r.slices, serviceOf), engine.Changes(r.nodes, r.affectedByNode)},
-		Reconcile: r.reconcile,
+		Reconcile: r.reconcile, Explain: r.backends.Explain,
 		Gone: func(_ context.Context, key cluster.Key) engine.Result {
 			r.metrics.count(key, tally{}) // its slices are the garbage collector's
 			return engine.Done()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -143,7 +144,14 @@ func outcome(p *plan, err error) engine.Result {
 	case err != nil:
 		return engine.Failed(err)
 	case !p.backOffUntil.IsZero():
-		return engine.Waiting(nil, "pods have failed, so the next is not made before %s", p.backOffUntil.UTC().Format(time.RFC3339))
+		var culprit cluster.Object
+		if failed := slices.DeleteFunc(slices.Clone(p.pods), func(pod *cluster.Pod) bool { return pod.Phase != v1.PodFailed }); len(failed) > 0 {
+			culprit = slices.MaxFunc(failed, cluster.OlderFirst)
+		}
+		return engine.Waiting(culprit, "the Job backs off: pods have failed, so the next is not made before %s", p.backOffUntil.UTC().Format(time.RFC3339)).
+			Needs("find out why its pods fail")
+	case ptr.Deref(p.job.Spec.Suspend, false):
+		return engine.Waiting(nil, "the Job is suspended").Suggests("set spec.suspend to false")
 	case len(p.terminating) > 0 && (awaitsEnd(p.job) || decided(p.status) != nil):
 		pod := first(p.terminating)
 		return engine.Waiting(pod, "pod %s has yet to terminate", pod.Name)

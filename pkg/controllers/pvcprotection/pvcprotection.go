@@ -43,7 +43,7 @@ func (r reconciler) reconcile(ctx context.Context, claim *v1.PersistentVolumeCla
 		return engine.DoneOrFailed(cluster.IgnoreGone(err))
 	}
 	if pod := holder(claim, r.pods.ByClaim(cluster.KeyOf(claim))); pod != nil {
-		return engine.Waiting(pod, "pod %s still uses the claim", pod.Name)
+		return engine.Waiting(pod, "pod %s still uses the claim", pod.Name).Needs("delete that pod, or scale its owner down")
 	}
 	// The cache may lack a new pod, and a release cannot be undone.
 	engine.StepAside(ctx)

@@ -26,7 +26,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 				_, err := volumes.AddFinalizer(ctx, pv, finalizer)
 				return engine.DoneOrFailed(cluster.IgnoreGone(err))
 			case pv.Status.Phase == v1.VolumeBound:
-				return engine.Waiting(nil, "the volume is deleted, but stays until its claim is gone")
+				return engine.Waiting(nil, "the volume is deleted, but stays until its claim is gone").Needs("delete the claim, if its data may go")
 			default:
 				// The update carries the version, so it fails if the volume has been bound since.
 				return engine.DoneOrFailed(volumes.RemoveFinalizer(ctx, pv, finalizer))

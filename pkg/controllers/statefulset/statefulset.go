@@ -41,7 +41,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	r.history = revisions.NewKeeper(c, r.sets.View, selectorOf, revisionHashLabel)
 	byClaimStem := r.sets.Index("claim-stem", claimStems)
 	return engine.New(c, engine.Spec[*appsv1.StatefulSet]{
-		Name: "statefulset", For: r.sets, Workers: cfg.Workers, Reconcile: r.reconcile,
+		Name: "statefulset", For: r.sets, Workers: cfg.Workers, Reconcile: r.reconcile, Explain: r.explain,
 		Watches: []engine.Watch{
 			r.owns.Watch(), r.history.Watch(), engine.Map(r.pods, r.namesake),
 			engine.Map(r.claims, func(claim *v1.PersistentVolumeClaim) []cluster.Key {
@@ -103,6 +103,19 @@ func (r reconciler) reconcile(ctx context.Context, set *appsv1.StatefulSet) engi
 	return result.After(recheck)
 }
 
+// explain names the first ordinal that has to wait for the ones below it.
+func (r reconciler) explain(set *appsv1.StatefulSet) []engine.Result {
+	m := newMembers(set, r.pods.ControlledBy(set), revisions.History{}, r.cluster.Clock().Now())
+	for ordinal, held := m.first, false; ordinal < m.end && set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement; ordinal++ {
+		pod := m.pods[ordinal]
+		if pod == nil && held {
+			return []engine.Result{engine.Note("pod %s is not made until all lower ordinals are ready", podName(set, ordinal))}
+		}
+		held = held || pod == nil || !m.healthy(pod)
+	}
+	return nil
+}
+
 func (r reconciler) advance(ctx context.Context, m members) engine.Result {
 	// Claims come first: whether one outlives its pod must be settled before the pod goes.
 	upkeepErr := r.keepUp(ctx, m)
@@ -152,7 +165,7 @@ func (r reconciler) createPods(ctx context.Context, m members, ordinals []int) e
 func (r reconciler) obstacle(m members, ordinal int) engine.Result {
 	name := podName(m.set, ordinal)
 	if pod, found := r.pods.Get(cluster.Key{Namespace: m.set.Namespace, Name: name}); found {
-		return engine.Waiting(pod, "pod %s has the name that the set needs, but is not the set's; delete it, or give it the set's labels", name)
+		return engine.Waiting(pod, "pod %s has the name that the set needs, but is not the set's", name).Needs("delete it, or give it the set's labels")
 	}
 	for _, template := range m.set.Spec.VolumeClaimTemplates {
 		claim, found := r.claims.Get(claimKey(m.set, template.Name, ordinal))

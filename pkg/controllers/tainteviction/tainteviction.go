@@ -2,6 +2,7 @@
 package tainteviction
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -44,7 +45,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	}
 	return engine.Group(r.heartbeats, engine.New(c, engine.Spec[*v1.Node]{
 		Name: "noexec_taint_node", For: r.nodes, Only: tainted, Workers: workers,
-		Watches: []engine.Watch{engine.Changes(r.pods, r.taintedNodeOf)}, Reconcile: r.reconcile,
+		Watches: []engine.Watch{engine.Changes(r.pods, r.taintedNodeOf)}, Reconcile: r.reconcile, Explain: r.explain,
 	}))
 }
 
@@ -91,7 +92,8 @@ func (r reconciler) reconcile(ctx context.Context, node *v1.Node) engine.Result 
 	}
 	result := engine.Done()
 	if next.pod != nil {
-		result = engine.Waiting(next.pod, "pod %s tolerates the node's taints until %s", cluster.KeyOf(next.pod), next.due.UTC().Format(time.RFC3339)).At(next.due, now)
+		result = engine.Waiting(next.pod, "pod %s tolerates the node's taints until %s", cluster.KeyOf(next.pod), next.due.UTC().Format(time.RFC3339)).
+			Suggests("remove the node's NoExecute taint, or let its pods go").At(next.due, now)
 	}
 	if doubt != "" {
 		result = engine.Waiting(node, "no pod is evicted for the failure of node %s: %s", node.Name, doubt).After(holdRecheck)
@@ -124,6 +126,27 @@ func (r reconciler) schedule(node *v1.Node, taints []taint, now time.Time) (over
 		}
 	}
 	return overdue, next
+}
+
+// explain lists all the pending evictions, the soonest first.
+func (r reconciler) explain(node *v1.Node) (notes []engine.Result) {
+	now := r.cluster.Clock().Now()
+	taints := datedTaints(node, nil, now)
+	var pending []eviction
+	for _, pod := range r.pods.OnNode(types.NodeName(node.Name)) {
+		if due, ever := deadline(pod, taints); ever && !pod.Terminating() {
+			pending = append(pending, eviction{pod: pod, due: due})
+		}
+	}
+	slices.SortFunc(pending, func(a, b eviction) int { return cmp.Or(a.due.Compare(b.due), cluster.OlderFirst(a.pod, b.pod)) })
+	if len(pending) > 0 && slices.ContainsFunc(taints, func(t taint) bool { return t.TimeAdded == nil }) {
+		notes = append(notes, engine.Note("a taint does not say when it was added, so evictions may come sooner than shown"))
+	}
+	for _, e := range pending {
+		notes = append(notes, engine.Note("the eviction of pod %s falls due at %s, in %v",
+			cluster.KeyOf(e.pod), e.due.UTC().Format(time.RFC3339), max(0, e.due.Sub(now).Round(time.Second))))
+	}
+	return notes
 }
 
 // doubtAboutFailure says why the node's failure taint, if it has one, is likely

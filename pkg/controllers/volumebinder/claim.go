@@ -69,11 +69,13 @@ func (b *binder) seek(ctx context.Context, c *claim) engine.Result {
 	case delayed && !volumehelpers.IsDelayBindingProvisioning(c):
 		return b.awaitConsumer(ctx, c)
 	case className == "":
-		return b.pending(ctx, c, nil, v1.EventTypeNormal, "FailedBinding", "no free volume fits the claim, and it names no storage class to provision one")
+		return b.pending(ctx, c, nil, v1.EventTypeNormal, "FailedBinding", "no free volume fits the claim, and it names no storage class to provision one").
+			Needs("create a volume that fits, or a default storage class")
 	case !b.DynamicProvisioning:
-		return engine.Waiting(nil, "no free volume fits the claim, and --enable-dynamic-provisioning is off")
+		return engine.Waiting(nil, "no free volume fits the claim, and --enable-dynamic-provisioning is off").Needs("create a volume that fits")
 	case class == nil:
-		return b.pending(ctx, c, nil, v1.EventTypeWarning, "ProvisioningFailed", "storage class %q is not found; create it, or a volume of that class", className)
+		return b.pending(ctx, c, nil, v1.EventTypeWarning, "ProvisioningFailed", "storage class %q is not found; create it, or a volume of that class", className).
+			Needs("kubectl get storageclass lists those that exist")
 	default:
 		return b.provision(ctx, c, class)
 	}
@@ -97,12 +99,13 @@ func (b *binder) assignClass(ctx context.Context, c *claim, class *storagev1.Sto
 func (b *binder) awaitConsumer(ctx context.Context, c *claim) engine.Result {
 	pods := slices.DeleteFunc(b.pods.ByClaim(cluster.KeyOf(c)), (*cluster.Pod).Ended)
 	if len(pods) == 0 {
-		return b.pending(ctx, c, nil, v1.EventTypeNormal, "WaitForFirstConsumer", "the class binds only once a pod uses the claim")
+		return b.pending(ctx, c, nil, v1.EventTypeNormal, "WaitForFirstConsumer", "the class binds only once a pod uses the claim").
+			Suggests("create a pod that mounts the claim")
 	}
 	pod := firstByName(pods)
 	if pod.Scheduled() {
 		return b.pending(ctx, c, pod, v1.EventTypeNormal, "WaitForFirstConsumer",
-			"pod %s sets nodeName, so the scheduler never picks a volume for it; use a node selector instead", pod.Name)
+			"pod %s sets nodeName, so the scheduler never picks a volume for it; use a node selector instead", pod.Name).Needs("make the pod again without nodeName")
 	}
 	return b.pending(ctx, c, pod, v1.EventTypeNormal, "WaitForPodScheduled", "the class binds only once pod %s is scheduled", pod.Name)
 }
@@ -112,18 +115,18 @@ func (b *binder) bindNamed(ctx context.Context, c *claim) engine.Result {
 	pv, found := b.volumes.Named(c.Spec.VolumeName)
 	switch {
 	case !found:
-		return engine.Waiting(nil, "volume %s does not exist", c.Spec.VolumeName)
+		return engine.Waiting(nil, "volume %s does not exist", c.Spec.VolumeName).Needs("create it, or make the claim again without volumeName")
 	case volumehelpers.IsVolumeBoundToClaim(pv, c):
 		return b.bind(ctx, c, pv)
 	case pv.Spec.ClaimRef != nil:
-		return b.pending(ctx, c, pv, v1.EventTypeWarning, "FailedBinding", "volume %s belongs to another claim", pv.Name)
+		return b.pending(ctx, c, pv, v1.EventTypeWarning, "FailedBinding", "volume %s belongs to another claim", pv.Name).Needs("make the claim again for another volume")
 	}
 	why := misfit(c, pv)
 	if why == "" && volumehelpers.GetPersistentVolumeClass(pv) != volumehelpers.GetPersistentVolumeClaimClass(c) {
 		why = "its storageClassName differs"
 	}
 	if why != "" {
-		return b.pending(ctx, c, pv, v1.EventTypeWarning, "VolumeMismatch", "volume %s cannot be bound: %s", pv.Name, why)
+		return b.pending(ctx, c, pv, v1.EventTypeWarning, "VolumeMismatch", "volume %s cannot be bound: %s", pv.Name, why).Needs("make the claim and the volume agree")
 	}
 	return b.bind(ctx, c, pv)
 }
@@ -136,7 +139,7 @@ func (b *binder) keepBound(ctx context.Context, c *claim) engine.Result {
 		return b.bind(ctx, c, pv)
 	}
 	if c.Status.Phase == v1.ClaimLost {
-		return engine.Waiting(nil, "%s", why)
+		return engine.Waiting(nil, "%s", why).Needs("restore the volume, or delete the claim")
 	}
 	if c.Spec.VolumeName != "" {
 		key := cluster.Key{Name: c.Spec.VolumeName}

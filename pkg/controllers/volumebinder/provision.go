@@ -45,7 +45,7 @@ func (b *binder) provision(ctx context.Context, c *claim, class *storagev1.Stora
 		if name == "kubernetes.io/host-path" {
 			fix = "start the manager with --enable-hostpath-provisioner"
 		}
-		return b.pending(ctx, c, class, v1.EventTypeWarning, "ProvisioningFailed", "storage class %q names %s, which provisions nothing here; %s", class.Name, name, fix)
+		return b.pending(ctx, c, class, v1.EventTypeWarning, "ProvisioningFailed", "storage class %q names %s, which provisions nothing here; %s", class.Name, name, fix).Needs(fix)
 	}
 	engine.Memory[stopwatch](ctx).start(name, "provision", b.cluster.Clock().Now())
 	c, err := b.claims.Update(ctx, c, func(c *claim) {
@@ -56,7 +56,8 @@ func (b *binder) provision(ctx context.Context, c *claim, class *storagev1.Stora
 		return engine.Failed(fmt.Errorf("name the provisioner: %w", err))
 	}
 	if !b.provisions(name) {
-		return b.pending(ctx, c, class, v1.EventTypeNormal, "ExternalProvisioning", "the external provisioner %s has yet to make a volume; if this lasts, check that it runs", name)
+		return b.pending(ctx, c, class, v1.EventTypeNormal, "ExternalProvisioning", "the external provisioner %s has yet to make a volume; if this lasts, check that it runs", name).
+			Needs("check that the provisioner " + name + " runs, and read its log")
 	}
 	if pv, made := b.volumes.Named(provisionedName(c)); made {
 		return engine.Waiting(pv, "volume %s was made for the claim, but does not fit it: %s", pv.Name, cmp.Or(misfit(c, pv), "its claimRef has changed"))

@@ -91,7 +91,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 	b.scrubbersByName = b.pods.Index("scrubber", func(pod *cluster.Pod) []cluster.Key { return nameIf(namedAsScrubber(pod), pod.Name) })
 
 	controllers := []engine.Controller{
-		engine.New(c, engine.Spec[*claim]{Name: "claims", For: b.claims, Workers: workers, Reconcile: b.reconcileClaim, Watches: []engine.Watch{
+		engine.New(c, engine.Spec[*claim]{Name: "claims", For: b.claims, Workers: workers, Reconcile: b.reconcileClaim, Explain: b.explainClaim, Watches: []engine.Watch{
 			engine.Map(b.volumes, b.claimsTiedTo),
 			engine.Delayed(offerDelay, engine.Changes(b.volumes, b.claimsOffered)),
 			engine.Map(b.classes, b.claimsOfClass),

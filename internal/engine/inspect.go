@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+)
+
+// Stepper is one of a controller's queues, as inspect runs it: one reconcile
+// at a time, on a snapshot, with nothing remembered.
+type Stepper interface {
+	// Kind is that of the objects that it can be asked about, or zero.
+	Kind() schema.GroupKind
+	// Concerns needs only the cache of that kind.
+	Concerns(cluster.Key) bool
+	// Step needs all the controller's caches.
+	Step(context.Context, cluster.Key) []Step
+}
+
+// Step is what one reconcile came to.
+type Step struct {
+	Result   Result
+	Intents  []cluster.Intent
+	Findings []Result // of Spec.Explain
+}
+
+// Steppers returns the controller's queues.
+func Steppers(controller Controller) (all []Stepper) {
+	switch controller := controller.(type) {
+	case Stepper:
+		return []Stepper{controller}
+	case group:
+		for _, member := range controller {
+			all = append(all, Steppers(member)...)
+		}
+	}
+	return all
+}
+
+// Subject says which keys of a queue bear on an object.
+type Subject[K Key] struct {
+	kind     schema.GroupKind
+	concerns func(cluster.Key) bool
+	keys     func(cluster.Key) []K
+	explain  func(cluster.Key) []Result
+}
+
+// About is the Subject of the objects that only picks.
+func About[T cluster.Object, K Key](source cluster.Source[T], only func(T) bool, keys func(T) []K) Subject[K] {
+	subject := Subject[K]{
+		concerns: func(key cluster.Key) bool {
+			o, found := source.Get(key)
+			return found && only(o)
+		},
+		keys: func(key cluster.Key) []K {
+			o, _ := source.Get(key)
+			return keys(o)
+		},
+	}
+	if view, ok := source.(interface{ API() cluster.API }); ok {
+		subject.kind = view.API().GroupKind()
+	}
+	return subject
+}
+
+func (l *loop[K]) Kind() schema.GroupKind { return l.subject.kind }
+
+func (l *loop[K]) Concerns(object cluster.Key) bool { return l.subject.concerns(object) }
+
+func (l *loop[K]) Step(ctx context.Context, object cluster.Key) (steps []Step) {
+	for _, key := range l.subject.keys(object) {
+		state := &keyState{uid: l.identify(key), journal: &cluster.Journal{}}
+		ctx := context.WithValue(ctx, stepKey{}, &step{state: state, clock: l.cluster.Clock(), stepAside: func() {}})
+		ctx, pass, _ := l.cluster.BeginPass(ctx, state.journal, func() {}) // an empty journal has nothing to wait for
+		s := Step{Result: l.contained(ctx, key, state.uid), Intents: pass.Intents()}
+		switch {
+		case pass.Stale() || errors.Is(s.Result.Err, cluster.ErrStale):
+			s.Result = Waiting(nil, "it was changing while it was read")
+		case s.Result.recorded():
+			s.Result = Done() // a plugin's call, whose answer cannot be made up
+		}
+		if l.subject.explain != nil {
+			s.Findings = l.subject.explain(object)
+		}
+		steps = append(steps, s)
+	}
+	return steps
+}

@@ -1,0 +1,47 @@
+package inspect
+
+import (
+	"slices"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/trimtab/controller-manager/internal/catalog"
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/pkg/controllers"
+	"github.com/trimtab/controller-manager/pkg/options"
+)
+
+// Controller describes one of the manager's controllers.
+type Controller struct {
+	Name    catalog.Name `json:"name"`
+	Account string       `json:"serviceAccount,omitempty"`
+	// Off says why it does not run under default flags, or is empty.
+	Off     string   `json:"off,omitempty"`
+	Watches []string `json:"watches"`
+	// Inspected is true if inspect runs a step of it.
+	Inspected bool `json:"inspected"`
+}
+
+// Controllers lists every controller. It needs no cluster.
+func Controllers() ([]Controller, error) {
+	w, err := newWorld(&rest.Config{Host: "https://unused.invalid"}, cluster.Scope{})
+	if err != nil {
+		return nil, err
+	}
+	var all []Controller
+	for _, entry := range catalog.All() {
+		c, err := w.term.For(cluster.Identity{Controller: string(entry.Name)})
+		if err != nil {
+			return nil, err
+		}
+		watches := slices.Sorted(slices.Values(controllers.Watches(entry.Name, c)))
+		if entry.Name == catalog.GarbageCollector || entry.Name == catalog.ResourceQuota {
+			watches = append(watches, "more, found at run time")
+		}
+		all = append(all, Controller{
+			Name: entry.Name, Account: entry.Account, Off: controllers.WhyOff(options.NewCMServer(), entry.Name),
+			Watches: watches, Inspected: slices.Contains(stepped, entry.Name),
+		})
+	}
+	return all, nil
+}

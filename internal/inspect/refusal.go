@@ -1,0 +1,110 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/engine"
+)
+
+// remedies go by the server's words, since a condition or an event keeps nothing else of a refusal.
+var remedies = []struct{ words, remedy string }{
+	{"exceeded quota", "raise the quota, or free some of it; kubectl describe quota shows its use"},
+	{"failed quota", "give the containers the requests and limits that the quota asks for, or add a LimitRange"},
+	{"violates PodSecurity", "make the template meet the namespace's Pod Security level"},
+	{"failed calling webhook", "bring that webhook back, or remove its configuration"},
+	{"denied the request", "change the template to satisfy that webhook or policy"},
+	{"service account", "create the ServiceAccount, or correct serviceAccountName"},
+}
+
+// readRefusal learns from the leader's own tries what the server says to a create that the step would make.
+func (e *examination) readRefusal(ctx context.Context) {
+	if !slices.ContainsFunc(e.intents, func(i cluster.Intent) bool { return i.Verb == cluster.VerbCreate }) {
+		return
+	}
+	message, since := replicaFailure(e.object)
+	if message == "" {
+		if event := e.latestWarning(ctx, "FailedCreate", "FailedBinding", "FailedResourceClaimCreation"); event != nil {
+			message, since = event.Message, event.FirstTimestamp.Time
+		}
+	}
+	if message == "" {
+		return
+	}
+	remedy := "remove the cause that the server names"
+	for _, known := range slices.Backward(remedies) {
+		if strings.Contains(message, known.words) {
+			remedy = known.remedy
+		}
+	}
+	e.add(obstacle{Result: engine.Waiting(nil, "the server refuses what it needs: %s", message).Needs(remedy), since: since})
+}
+
+func replicaFailure(o cluster.Object) (message string, since time.Time) {
+	switch o := o.(type) {
+	case *appsv1.ReplicaSet:
+		for _, c := range o.Status.Conditions {
+			if c.Type == appsv1.ReplicaSetReplicaFailure && c.Status == v1.ConditionTrue {
+				return c.Message, c.LastTransitionTime.Time
+			}
+		}
+	case *v1.ReplicationController:
+		for _, c := range o.Status.Conditions {
+			if c.Type == v1.ReplicationControllerReplicaFailure && c.Status == v1.ConditionTrue {
+				return c.Message, c.LastTransitionTime.Time
+			}
+		}
+	}
+	return "", time.Time{}
+}
+
+// latestWarning returns the object's last warning of one of the reasons, or nil.
+func (e *examination) latestWarning(ctx context.Context, reasons ...string) (latest *v1.Event) {
+	namespace := cmp.Or(e.object.GetNamespace(), metav1.NamespaceDefault)
+	if _, known := e.warnings[namespace]; !known {
+		e.warnings[namespace] = nil
+		if list, err := e.core().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning"}); e.read("events", err) {
+			e.warnings[namespace] = list.Items
+		}
+	}
+	at := func(event *v1.Event) time.Time { return cmp.Or(event.LastTimestamp.Time, event.EventTime.Time) }
+	for i := range e.warnings[namespace] {
+		event := &e.warnings[namespace][i]
+		if event.InvolvedObject.UID == e.object.GetUID() && slices.Contains(reasons, event.Reason) && (latest == nil || !at(event).Before(at(latest))) {
+			latest = event
+		}
+	}
+	return latest
+}
+
+func (e *examination) core() corev1client.CoreV1Interface {
+	config, _ := e.world.Client()
+	return corev1client.NewForConfigOrDie(config) // the world's own clients came from the same settings
+}
+
+// pendingWrites accounts for writes that are due and that nothing refuses.
+func (e *examination) pendingWrites(ctx context.Context) {
+	if len(e.intents) == 0 {
+		return
+	}
+	lease, found, _ := cluster.Leases(e.world.Cluster).Live(ctx, cluster.Key{Namespace: metav1.NamespaceSystem, Name: "kube-controller-manager"})
+	expiry := e.now.Add(time.Hour) // a vendor may hide the Lease
+	if found && lease.Spec.RenewTime != nil && lease.Spec.LeaseDurationSeconds != nil {
+		expiry = lease.Spec.RenewTime.Add(time.Duration(*lease.Spec.LeaseDurationSeconds) * time.Second)
+	}
+	if expiry.After(e.now) {
+		e.add(obstacle{Result: engine.Waiting(nil, "its controller has yet to %s", e.intents[0]), vague: true, quiet: true})
+		return
+	}
+	e.add(obstacle{since: expiry, Result: engine.Waiting(nil, "no controller manager has held the Lease since %s, so nobody will %s",
+		expiry.UTC().Format(time.RFC3339), e.intents[0]).Needs("start the controller manager, or read its log")})
+}
