@@ -27,13 +27,13 @@ var (
 
 // cache keeps a store in step with the server through one reflector.
 type cache struct {
-	kind   kind
-	shared *Shared
-	store  *store
-	synced chan struct{} // closed by the first list
-	tried  chan struct{} // closed by that, or by its failure
-	// loading is the one list of a snapshot, or the first of a watch.
-	loading sync.Once
+	kind      kind
+	shared    *Shared
+	store     *store
+	synced    chan struct{} // closed by the first list
+	tried     chan struct{} // closed by that, or by its failure
+	markTried func()
+	loading   sync.Once // the one list of a snapshot
 	// unwatched marks a stand-in that stays empty.
 	unwatched bool
 
@@ -50,7 +50,7 @@ type cache struct {
 
 func (c *cache) run(ctx context.Context) {
 	// client-go's own back-off reaches 30 s, too long to stay blind after an outage.
-	backoff := utilwait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 800 * time.Millisecond, Steps: math.MaxInt32}
+	backoff := utilwait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 1600 * time.Millisecond, Steps: math.MaxInt32}
 	quiet := klog.FromContext(ctx).V(2) // the reflector's routine lines are for debugging
 	reflector := toolscache.NewReflectorWithOptions(source{cache: c}, nil, sink{c},
 		toolscache.ReflectorOptions{Name: c.kind.String(), TypeDescription: c.kind.String(), Backoff: &backoff, Logger: &quiet})
@@ -75,6 +75,7 @@ func (c *cache) note(ctx context.Context, err error) {
 			klog.FromContext(ctx).Info("Cannot watch a resource; trying until it works", "resource", c.kind.String(), "cause", err.Error())
 		}
 		c.watchedSince = time.Time{}
+		defer c.markTried()
 	case c.watchedSince.IsZero():
 		c.watchedSince = c.shared.clock.Now()
 	}
@@ -126,6 +127,7 @@ type listed struct {
 
 // ListWithContext ignores the reflector's options, which allow a stale answer.
 func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	s.shared.awaitServer(ctx, func(err error) { s.note(ctx, err) })
 	s.mu.Lock()
 	s.listBegan, s.watchedSince = s.shared.clock.Now(), time.Time{}
 	s.mu.Unlock()
@@ -134,13 +136,13 @@ func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runt
 	objects, version, err := s.shared.list(ctx, s.kind, Query{})
 	s.note(ctx, err)
 	if err != nil {
-		s.loading.Do(func() { close(s.tried) })
 		return nil, err
 	}
 	return &metainternalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: version}, Items: []runtime.Object{&listed{objects: objects}}}, nil
 }
 
 func (s source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	s.shared.awaitServer(ctx, func(err error) { s.note(ctx, err) })
 	options.Watch, options.FieldSelector = true, s.kind.fields
 	w, err := s.shared.reader.Get().AbsPath(s.kind.path(s.kind.namespace)).SetHeader("Accept", s.kind.accept(false)).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
@@ -171,7 +173,7 @@ func (s sink) Bookmark(version string) error {
 
 func (s sink) Replace(items []any, version string) error {
 	s.fill(items[0].(*listed).objects, version)
-	s.loading.Do(func() { close(s.tried) })
+	s.markTried()
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
@@ -50,6 +51,7 @@ type Shared struct {
 	pods        *podCompactor
 	writes      writeMetrics
 	watchdog    watchdog
+	probes      singleflight.Group
 
 	mu        sync.Mutex
 	ctx       context.Context // of Run; nil before and after
@@ -110,6 +112,7 @@ func (s *Shared) acquire(k kind) *cache {
 	c := s.caches[k]
 	if c == nil {
 		c = &cache{kind: k, shared: s, store: newStore(), synced: make(chan struct{}), tried: make(chan struct{})}
+		c.markTried = sync.OnceFunc(func() { close(c.tried) })
 		s.caches[k] = c
 		s.start(c)
 	}

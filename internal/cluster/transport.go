@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"sync/atomic"
@@ -21,7 +22,8 @@ type transports struct {
 	manager   http.RoundTripper // with the manager's credentials
 	anonymous http.RoundTripper // without: a client certificate would beat a controller's token
 	accounts  corev1client.ServiceAccountInterface
-	rejected  atomic.Bool
+	// What became of the manager's last request.
+	answering, rejected atomic.Bool
 }
 
 type roundTripFunc func(*http.Request) (*http.Response, error)
@@ -43,6 +45,9 @@ func (s *Shared) connect() error {
 	t := &transports{anonymous: measure.wrap(anonymous)}
 	t.manager = measure.wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		resp, err := manager.RoundTrip(req)
+		if !errors.Is(req.Context().Err(), context.Canceled) {
+			t.answering.Store(err == nil)
+		}
 		if err == nil {
 			t.rejected.Store(resp.StatusCode == http.StatusUnauthorized)
 		}

@@ -3,6 +3,8 @@ kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 192.0.2.10}
 nodeRegistration: {imagePullPolicy: Never, taints: []}
 patches: {directory: /etc/kubernetes/patches}
+# An emulated CPU on a slow host needs longer than the usual four minutes.
+timeouts: {controlPlaneComponentHealthCheck: 12m, kubernetesAPICall: 4m}
 skipPhases: [addon/coredns, addon/kube-proxy]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
