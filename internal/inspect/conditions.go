@@ -2,6 +2,8 @@ package inspect
 
 import (
 	"context"
+	"regexp"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -69,7 +71,9 @@ func (e *examination) claim(ctx context.Context, claim *v1.PersistentVolumeClaim
 	if !metav1.HasAnnotation(claim.ObjectMeta, volumehelpers.AnnStorageProvisioner) {
 		return // no provisioner has been asked, so the binder's step says it all
 	}
-	if event := e.latestWarning(ctx, "ProvisioningFailed"); event != nil {
+	// Had the class still been missing, nobody would have been asked.
+	outdated := regexp.MustCompile(regexp.QuoteMeta(strconv.Quote(volumehelpers.GetPersistentVolumeClaimClass(claim))) + " (is )?not found")
+	if event := e.latestWarning(ctx, "ProvisioningFailed"); event != nil && !outdated.MatchString(event.Message) {
 		e.add(obstacle{Result: engine.Waiting(nil, "its provisioner fails: %s", event.Message).Needs("remove the cause that the provisioner names")})
 	}
 }

@@ -36,7 +36,7 @@ func (in *Inspector) examine(ctx context.Context, o cluster.Object) *Report {
 		return report
 	}
 	in.reports[o.GetUID()] = nil
-	e := &examination{Inspector: in, world: in.worldOf(ctx, o), object: o, report: &Report{Object: objectOf(o)}}
+	e := &examination{Inspector: in, world: in.worldOf(ctx, o), object: o, report: &Report{Object: objectOf(o), deleted: o.GetDeletionTimestamp() != nil}}
 	waits := e.step(ctx)
 	e.readRefusal(ctx)
 	switch o := o.(type) {
@@ -223,7 +223,7 @@ func (e *examination) conclude(ctx context.Context) {
 			verdict = Stuck
 		}
 		if o.On != nil {
-			if next := e.descend(ctx, o.On); next != nil && next.Cause != nil && (next.grave || next.Verdict == Failed || o.Remedy == "") {
+			if next := e.descend(ctx, o.On); next != nil && e.yields(o, next) {
 				cause, grave = next.Cause, grave || next.grave
 				if next.Verdict == Stuck && !o.final {
 					verdict = Stuck
@@ -234,6 +234,20 @@ func (e *examination) conclude(ctx context.Context) {
 		if weight := weigh(!o.vague, grave, verdict == Stuck, cause.Next != ""); weight > best {
 			r.Cause, best = cause, weight
 		}
+	}
+}
+
+// yields reports whether the trouble of the object that is waited for lies behind the obstacle.
+func (e *examination) yields(o obstacle, next *Report) bool {
+	switch {
+	case next.Cause == nil:
+		return false
+	case e.report.deleted && o.On.Kind != nodeKind.Kind:
+		return next.deleted // it waits for the other to go, not to get well
+	case o.Remedy == "":
+		return true
+	default:
+		return o.Stuck && (next.grave || next.Verdict == Failed)
 	}
 }
 

@@ -43,7 +43,8 @@ type Report struct {
 	Omitted int `json:"omitted,omitempty"`
 
 	// grave is true if the cause is one that makes an object stuck once it has lasted.
-	grave bool
+	grave   bool
+	deleted bool
 }
 
 // Object names an object.

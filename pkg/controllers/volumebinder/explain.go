@@ -16,7 +16,7 @@ import (
 // explainClaim says why each near volume does not fit: those of the claim's
 // class that no other claim has, and the free ones that differ only in class.
 func (b *binder) explainClaim(c *claim) (notes []engine.Result) {
-	if c.Spec.VolumeName != "" {
+	if c.Spec.VolumeName != "" || c.DeletionTimestamp != nil {
 		return nil
 	}
 	volumes := b.volumes.All()
