@@ -5,8 +5,14 @@ import (
 
 	"github.com/trimtab/controller-manager/internal/catalog"
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/pkg/cloudprovider"
 	"github.com/trimtab/controller-manager/pkg/controllers/accounttoken"
+	"github.com/trimtab/controller-manager/pkg/controllers/cloudnode"
+	"github.com/trimtab/controller-manager/pkg/controllers/cloudnodelifecycle"
+	"github.com/trimtab/controller-manager/pkg/controllers/diskattacher"
 	"github.com/trimtab/controller-manager/pkg/controllers/nodeipam"
+	"github.com/trimtab/controller-manager/pkg/controllers/route"
+	"github.com/trimtab/controller-manager/pkg/controllers/servicelb"
 	"github.com/trimtab/controller-manager/pkg/options"
 )
 
@@ -18,6 +24,16 @@ func Watches(name catalog.Name, c *cluster.Cluster) []string {
 		accounttoken.New(c, accounttoken.Config{})
 	case catalog.NodeIPAM:
 		nodeipam.New(c, nodeipam.Config{})
+	case catalog.CloudNode:
+		cloudnode.New(c, cloudnode.Config{})
+	case catalog.CloudNodeLifecycle:
+		cloudnodelifecycle.New(c, cloudnodelifecycle.Config{})
+	case catalog.CloudDiskAttacher:
+		diskattacher.New(c, diskattacher.Config{Cloud: noDisks{}})
+	case catalog.NodeRoute:
+		route.New(c, route.Config{})
+	case catalog.ServiceLB:
+		servicelb.New(c, servicelb.Config{})
 	default:
 		if configure := table()[name]; configure != nil {
 			if declare, _ := configure(Environment{Settings: options.NewCMServer(), Client: &rest.Config{}}); declare != nil {
@@ -27,3 +43,8 @@ func Watches(name catalog.Name, c *cluster.Cluster) []string {
 	}
 	return c.Watched()
 }
+
+// noDisks answers the one question that is asked while a controller is declared.
+type noDisks struct{ cloudprovider.Disks }
+
+func (noDisks) DiskDriver() cloudprovider.DiskDriver { return cloudprovider.DiskDriver{} }
