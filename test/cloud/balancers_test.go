@@ -66,11 +66,15 @@ func serves(cloud cloudsim.Full, address string, service *v1.Service, sources []
 	return fmt.Errorf("no load balancer has the address %q: %+v", address, all)
 }
 
-// isWrite tells by the method or, in AWS's protocol, by the action.
-func isWrite(req *http.Request) bool {
+func bodyOf(req *http.Request) []byte {
 	body, _ := io.ReadAll(req.Body) // the door has it in memory
 	req.Body = io.NopCloser(bytes.NewReader(body))
-	return req.Method != http.MethodGet && !bytes.Contains(body, []byte("Action=Describe")) && req.URL.Path != "/identity/v3/auth/tokens"
+	return body
+}
+
+// isWrite tells by the method or, in AWS's protocol, by the action.
+func isWrite(req *http.Request) bool {
+	return req.Method != http.MethodGet && !bytes.Contains(bodyOf(req), []byte("Action=Describe")) && req.URL.Path != "/identity/v3/auth/tokens"
 }
 
 // countWrites loses the reply to the write of that number, if any, and calls lost.

@@ -4,19 +4,25 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/trimtab/controller-manager/internal/sandbox/simulator"
 	"github.com/trimtab/controller-manager/pkg/cloudprovider"
 	"github.com/trimtab/controller-manager/test/cloudsim"
 	"github.com/trimtab/controller-manager/test/fixture"
+	"github.com/trimtab/controller-manager/test/proxy"
 	"github.com/trimtab/controller-manager/test/scenario"
 )
 
@@ -52,12 +58,21 @@ type fullStory struct {
 // TestManager runs the real binary on each cloud in turn, under the RBAC of deploy/.
 func TestManager(t *testing.T) {
 	scenario.OnlyTrimtab(t, "upstream has no cloud providers")
+	t.Parallel()
+	// The stories mostly wait, but a cluster for each would cost much CPU.
+	names := cloudprovider.Names()
+	for _, turns := range [][]string{names[:len(names)/2], names[len(names)/2:]} {
+		t.Run(strings.Join(turns, "+"), func(t *testing.T) { takeTurns(t, turns) })
+	}
+}
+
+func takeTurns(t *testing.T, providers []string) {
 	shared := scenario.Isolated(t, scenario.Options{NoManager: true, NoNodes: true, Proxy: true, Flags: managerFlags})
 	if out, err := shared.In("kube-system").Kubectl("apply", "--filename", filepath.Join(scenario.Root(), "deploy", "cloud-rbac.yaml")); err != nil {
 		t.Fatal(out, err)
 	}
 	system := scenario.Get(shared, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system"}})
-	for _, name := range slices.Backward(cloudprovider.Names()) { // moto, which is slow to start, comes last
+	for _, name := range providers {
 		if !t.Run(name, func(t *testing.T) {
 			cloud := clouds[name](t)
 			s := story{Scenario: shared.In(shared.NewNamespace()), owner: cloudprovider.Cluster{Name: "demo", UID: string(system.UID)}}
@@ -151,6 +166,17 @@ func (s story) initializeNodes(machines ...cloudsim.Machine) {
 // loseMachines ends with no node.
 func (s story) loseMachines(cloud cloudsim.Cloud) {
 	stopped, gone, ready := scenario.Get(s.Scenario, named(s.a.Name)), scenario.Get(s.Scenario, named(s.b.Name)), scenario.Get(s.Scenario, named(s.c.Name))
+	// A heartbeat arrives just as the manager makes sure of the silence.
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: v1.NamespaceNodeLease, Name: gone.Name}}
+	s.Await(scenario.Exists(lease))
+	beats := s.Proxy.Inject(func(r proxy.Request) bool { return r.Resource == "leases" && r.Name == gone.Name }, proxy.Always,
+		func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+			renewal := fmt.Appendf(nil, `{"spec":{"renewTime":%q}}`, time.Now().UTC().Format(metav1.RFC3339Micro))
+			if s.Client.Patch(s.Context(), lease.DeepCopy(), client.RawPatch(types.MergePatchType, renewal)) != nil {
+				proxy.Drop(w, req, server)
+			}
+			server.ServeHTTP(w, req)
+		})
 	cloud.Stop(s.a)
 	cloud.Destroy(s.c)
 	cloud.Destroy(s.b)
@@ -160,6 +186,8 @@ func (s story) loseMachines(cloud cloudsim.Cloud) {
 			n.Status.Conditions[slices.IndexFunc(n.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady })].Status = v1.ConditionUnknown
 		})
 	}
+	s.Await(scenario.That("the manager to look twice", func() bool { return beats.Hits() >= 2 }), scenario.Alive(gone))
+	beats.Lift()
 	// One pass judges all nodes, and the other two have been as they are for longer.
 	s.Await(scenario.Gone(gone), scenario.Event(gone, "DeletingNode"), scenario.Has(stopped, "the shutdown taint", func(n *v1.Node) bool { return tainted(n, shutdownTaint) }))
 	s.Require(scenario.Alive(stopped), scenario.Alive(ready))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"path"
 	"strings"
@@ -57,6 +58,16 @@ func TestAWSRidesOutABurntTokenAndADiskThatDoesNotShowYet(t *testing.T) {
 	first, second := <-sent, <-sent
 	equal(t, "the tokens", []string{first.Get("ClientToken"), second.Get("ClientToken")}, []string{"f2868e1aa7cab669517cd9f5ab1b7957c0b92df38fef583267e34e1acc8253fe", "f2ec9aab1b3d2a759597cce92262a901809b35fcd886d1f1eacb5c7e27a02a42"}) // SHA-256 of pvc-1 and pvc-1-2
 	equal(t, "the request", []string{second.Get("VolumeType"), second.Get("Iops"), second.Get("Encrypted"), second.Get("KmsKeyId")}, []string{"io2", "100", "true", "key"})
+}
+
+func TestAWSDoesNotBelieveThatADiskWhichItSeesIsGone(t *testing.T) {
+	t.Parallel()
+	cloud := cloudsim.NewAWS(t)
+	disks := open[cloudprovider.Disks](t, cloud)
+	_, handle := blankDisk(t, disks, cloud.AddMachine(0), ours)
+	cloud.Door().Inject("DeleteVolume", answer(http.StatusBadRequest, "text/xml", ec2Error("InvalidVolume.NotFound")))
+	// The text has no request ID, which would make each try's a new event.
+	equal(t, "the error", fmt.Sprint(disks.DeleteDisk(t.Context(), handle)), "operation error EC2: DeleteVolume, api error InvalidVolume.NotFound: UnknownError")
 }
 
 func TestAWSGivesDisksThatAreAttachedAtOnceTheirOwnDevices(t *testing.T) {
@@ -163,6 +174,65 @@ func TestGCERegionalAndMigratedDisks(t *testing.T) {
 	must(t, disks.DetachDisk(ctx, onB))
 	must(t, disks.DeleteDisk(ctx, onB.Handle))
 	equal(t, "leftovers", cloud.Leftovers(), nil)
+}
+
+func TestGCETradesItsTokenAtTheTokenURL(t *testing.T) {
+	t.Parallel()
+	var trades atomic.Int32
+	trader := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if body, _ := io.ReadAll(req.Body); string(body) == `{"project":7}` {
+			trades.Add(1)
+			fmt.Fprintf(w, `{"accessToken":%q,"expireTime":"2099-01-01T00:00:00Z"}`, strings.TrimPrefix(req.Header.Get("Authorization"), "Bearer "))
+		}
+	}))
+	defer trader.Close()
+	cloud := cloudsim.NewGCE(t)
+	m, instances := cloud.AddMachine(0), connect[cloudprovider.Instances](t, "gce", cloud.Config()+"token-url = "+trader.URL+"\n"+`token-body = "{\"project\":7}"`)
+	for range 2 {
+		must(t, lookUp(t, instances, nodesOf(m)...)[0].Err)
+	}
+	equal(t, "trades", trades.Load(), 1)
+}
+
+func TestNodeWhoseMachineIsGoneHoldsUpNoBalancer(t *testing.T) {
+	t.Parallel()
+	for _, cloud := range []cloudsim.Full{cloudsim.NewAWS(t), cloudsim.NewGCE(t)} { // Octavia takes any address
+		gone, m := cloud.AddMachine(0), cloud.AddMachine(0)
+		cloud.Destroy(gone)
+		want := wish(gone, m)
+		status, err := open[cloudprovider.LoadBalancers](t, cloud).EnsureLoadBalancer(t.Context(), ours, want)
+		must(t, err)
+		must(t, serves(cloud, addressIn(status), want.Service, []string{"0.0.0.0/0"}, m))
+	}
+}
+
+func TestInternalBalancerForUDP(t *testing.T) {
+	t.Parallel()
+	for _, test := range []struct {
+		cloud      cloudsim.Full
+		annotation string
+		want       []string
+	}{
+		{cloudsim.NewAWS(t), "service.beta.kubernetes.io/aws-load-balancer-internal", []string{"Scheme=internal", "Protocol=UDP", "IpProtocol=udp"}},
+		{cloudsim.NewOpenStack(t), "service.beta.kubernetes.io/openstack-internal-load-balancer", []string{`"protocol":"UDP"`, " at 10.0."}},
+	} {
+		m := test.cloud.AddMachine(0)
+		want := wish(m)
+		want.Service.Annotations, want.Service.Spec.HealthCheckNodePort = map[string]string{test.annotation: "true"}, 31000
+		want.Service.Spec.Ports[0].Protocol = v1.ProtocolUDP
+		var mu sync.Mutex
+		var sent strings.Builder
+		test.cloud.Door().Inject(cloudsim.AnyCall, func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+			mu.Lock()
+			sent.Write(bodyOf(req))
+			mu.Unlock()
+			server.ServeHTTP(w, req)
+		})
+		status, err := open[cloudprovider.LoadBalancers](t, test.cloud).EnsureLoadBalancer(t.Context(), ours, want)
+		must(t, err)
+		must(t, serves(test.cloud, addressIn(status), want.Service, []string{"0.0.0.0/0"}, m))
+		contains(t, sent.String()+" at "+addressIn(status), test.want...)
+	}
 }
 
 func TestBalancerKeepsItsAddressWhenItsAffinityChanges(t *testing.T) {

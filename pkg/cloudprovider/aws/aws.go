@@ -94,7 +94,7 @@ func newProvider(text io.Reader) (cloudprovider.Interface, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the AWS environment and shared files: %w", err)
 	}
-	p.region = base.Region
+	p.region, base.APIOptions = base.Region, append(base.APIOptions, withoutRequestIDs)
 	global.Check(p.region != "", "Region", "is missing; give it, or set AWS_REGION")
 	overrides := readOverrides(file, p.region)
 	if role := global.Text("RoleARN"); role != "" {

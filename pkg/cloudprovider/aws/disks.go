@@ -80,12 +80,13 @@ func (p *provider) KeepDisk(ctx context.Context, handle string) error {
 
 func (p *provider) DeleteDisk(ctx context.Context, handle string) error {
 	_, err := p.ec2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: &handle})
-	if isCode(err, "IncorrectState") {
+	// An earlier try may be at work, and part of EC2 may not know a new volume yet.
+	if isCode(err, "IncorrectState", noSuchVolume) {
 		if _, again := p.volume(ctx, handle); errors.Is(again, cloudprovider.ErrNotFound) {
-			return nil // an earlier try is at work
+			return nil
 		}
 	}
-	return unless(err, noSuchVolume)
+	return err
 }
 
 // volumes leaves out those that are being deleted.

@@ -3,11 +3,27 @@ package aws
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"errors"
 	"io"
 	"net/http"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 )
+
+// withoutRequestIDs keeps a refusal's text the same from try to try, or each would make a new event.
+func withoutRequestIDs(stack *middleware.Stack) error {
+	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("withoutRequestIDs",
+		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+			out, metadata, err := next.HandleInitialize(ctx, in)
+			if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+				err = refusal
+			}
+			return out, metadata, err
+		}), middleware.Before)
+}
 
 // genuine refuses a success that is not EC2's, such as a proxy's login page.
 // The SDK would read it as an empty list, which says that everything is gone.
@@ -30,7 +46,7 @@ func (c genuine) Do(req *http.Request) (*http.Response, error) {
 	body := bufio.NewReader(resp.Body)
 	// Every reply's root element is named after its action, as in DescribeVolumesResponse.
 	if start, err := body.Peek(256); !bytes.Contains(start, []byte("Response")) {
-		if _ = resp.Body.Close(); err == nil || err == io.EOF {
+		if _ = resp.Body.Close(); err == nil || errors.Is(err, io.EOF) {
 			err = notEC2{}
 		}
 		return nil, err

@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"context"
+	"path"
 	"slices"
 
 	"google.golang.org/api/compute/v1"
@@ -64,6 +65,10 @@ func (b balancing) setInstances(ctx context.Context, have []string) error {
 	}
 	pools, finish := api(b.provider).TargetPools, b.finish(ctx)
 	missing, surplus := cloudapi.Diff(want, have)
+	missing, err := b.existing(ctx, missing)
+	if err != nil {
+		return err
+	}
 	for paths := range slices.Chunk(missing, instancesPerCall) {
 		if err := finish(pools.AddInstance(b.project, b.region, b.name, &compute.TargetPoolsAddInstanceRequest{Instances: references(paths)}).Context(ctx).Do()); err != nil {
 			return err
@@ -75,6 +80,22 @@ func (b balancing) setInstances(ctx context.Context, have []string) error {
 		}
 	}
 	return nil
+}
+
+// existing leaves out the instances that are gone, since one would fail the call that adds them all.
+func (b balancing) existing(ctx context.Context, paths []string) ([]string, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	var names []string
+	for _, instance := range paths {
+		names = append(names, path.Base(instance))
+	}
+	c, err := b.takeCensus(ctx, b.project, names)
+	return slices.DeleteFunc(paths, func(instance string) bool {
+		m, _ := parseMachine(instancePath, instance) // machine.path wrote it
+		return c.find(m, b.region).Err != nil
+	}), err
 }
 
 func references(paths []string) (refs []*compute.InstanceReference) {

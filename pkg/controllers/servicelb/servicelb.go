@@ -82,7 +82,7 @@ func (r reconciler) reconcile(ctx context.Context, service *v1.Service) engine.R
 		return result
 	}
 	if !volumeops.NotRun(err) && !apierrors.IsConflict(err) {
-		r.cluster.Warningf(ctx, service, "SyncLoadBalancerFailed", "%v", err)
+		volumeops.Tell(ctx, r.cluster, service, v1.EventTypeWarning, "SyncLoadBalancerFailed", "%v", err)
 	}
 	return engine.Failed(err)
 }
