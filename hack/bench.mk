@@ -1,6 +1,6 @@
 .PHONY: bench bench-failover bench-shapes
 
-BENCH = SCENARIO_PATIENCE=20m $(GO) test -vet=off -count=1 -parallel 1 -timeout 3h -tags bench -v ./test/bench
+BENCH = GOGC=200 SCENARIO_PATIENCE=20m $(GO) test -vet=off -count=1 -parallel 1 -timeout 3h -tags bench -v ./test/bench
 
 bench: ## Measure Trimtab beside kube-controller-manager, and draw docs/benchmark.svg
 	$(BENCH) -run BesideUpstream -chart '$(CURDIR)/docs/benchmark.svg' $(BENCH_FLAGS)

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/clock"
 )
 
 const eventRetryPause = time.Second
@@ -17,16 +18,21 @@ const eventRetryPause = time.Second
 // events queues a term's events. client-go's broadcaster merges repeats, retries,
 // and drops what does not fit its queue rather than block a controller.
 type events struct {
-	broadcaster record.EventBroadcaster // nil until the term begins
+	merger *merger // nil until the term begins
 }
 
-func (e *events) start(ctx context.Context, client corev1client.EventInterface) {
-	e.broadcaster = record.NewBroadcaster(record.WithContext(ctx), record.WithSleepDuration(eventRetryPause),
+func (e *events) start(ctx context.Context, client corev1client.EventInterface, clock clock.WithDelayedExecution) {
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithSleepDuration(eventRetryPause),
 		// The default key lets a flood of one reason silence an object's first warning.
 		record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: func(e *v1.Event) string {
 			return string(e.InvolvedObject.UID) + "/" + e.InvolvedObject.Name + "/" + e.Reason
 		}}))
-	e.broadcaster.StartRecordingToSink(eventSink{ctx: ctx, client: client})
+	broadcaster.StartRecordingToSink(eventSink{ctx: ctx, client: client})
+	e.merger = newMerger(clock, func(e event) {
+		if ctx.Err() == nil {
+			broadcaster.NewRecorder(codecScheme(), v1.EventSource{Component: e.component}).Event(e.about, e.eventType, e.reason, e.message)
+		}
+	})
 }
 
 // Eventf records a Normal event about the object.
@@ -41,11 +47,9 @@ func (c *Cluster) Warningf(ctx context.Context, about Object, reason, format str
 
 // Record records an event about any reference. It never blocks.
 func (c *Cluster) Record(ctx context.Context, about *v1.ObjectReference, eventType, reason, message string) {
-	broadcaster := c.term.events.broadcaster
-	if broadcaster == nil || ctx.Err() != nil || passOf(ctx).Stale() {
-		return
+	if merger := c.term.events.merger; merger != nil && ctx.Err() == nil && !passOf(ctx).Stale() {
+		merger.add(event{about: about, component: c.identity.Component, eventType: eventType, reason: reason, message: message})
 	}
-	broadcaster.NewRecorder(codecScheme(), v1.EventSource{Component: c.identity.Component}).Event(about, eventType, reason, message)
 }
 
 type eventSink struct {

@@ -1,15 +1,12 @@
 package cluster
 
 import (
-	"errors"
 	"net/http"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/utils/clock"
-
-	"github.com/trimtab/controller-manager/internal/cluster/gate"
 )
 
 // requestMetrics are upstream's rest_client_* series. client-go's own hooks
@@ -53,56 +50,4 @@ func (m requestMetrics) wrap(next http.RoundTripper) http.RoundTripper {
 		m.sent.WithLabelValues(host, req.Method).Observe(float64(max(req.ContentLength, 0)))
 		return resp, err
 	})
-}
-
-// writeMetrics count each controller's writes, as the controller sees them.
-type writeMetrics struct{ total *prometheus.CounterVec }
-
-func newWriteMetrics(registerer prometheus.Registerer) writeMetrics {
-	return writeMetrics{total: promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{
-		Name: "trimtab_writes_total", Help: "Writes to the API, and calls that change something in a cloud or a driver.",
-	}, []string{"controller", "verb", "outcome"})}
-}
-
-func (m writeMetrics) count(by Identity, verb, outcome string) {
-	if outcome != "" {
-		m.total.WithLabelValues(by.Controller, verb, outcome).Inc()
-	}
-}
-
-func (m writeMetrics) wrap(by Identity, next http.RoundTripper) http.RoundTripper {
-	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-		resp, err := next.RoundTrip(req)
-		if gate.Mutates(req) {
-			m.count(by, req.Method, outcomeOfWrite(resp, err))
-		}
-		return resp, err
-	})
-}
-
-func outcomeOfWrite(resp *http.Response, err error) string {
-	switch {
-	case err != nil:
-		return outcomeOfCall(err)
-	case resp.StatusCode < http.StatusBadRequest:
-		return "ok"
-	case resp.StatusCode == http.StatusConflict || resp.StatusCode == http.StatusNotFound:
-		return "outdated"
-	case resp.StatusCode < http.StatusInternalServerError:
-		return "refused"
-	default:
-		return "failed"
-	}
-}
-
-// outcomeOfCall is empty for one that the gate did not let out.
-func outcomeOfCall(err error) string {
-	switch {
-	case err == nil:
-		return "ok"
-	case errors.Is(err, gate.ErrClosed), errors.Is(err, gate.ErrRecorded):
-		return ""
-	default:
-		return "failed"
-	}
 }

@@ -69,7 +69,7 @@ func NewShared(options Options) (*Shared, error) {
 		codecs:    serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
 		protobuf:  protobuf.NewSerializer(codecScheme(), codecScheme()),
 		pods:      newPodCompactor(),
-		writes:    newWriteMetrics(options.Metrics),
+		writes:    newWriteMetrics(options.Metrics, options.Clock),
 		caches:    map[kind]*cache{},
 		followed:  map[Identity][]*cache{},
 		unwatched: map[kind]*cache{},

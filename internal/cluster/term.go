@@ -63,7 +63,7 @@ func (t *Term) Begin(ctx context.Context, from Handover) {
 		t.floors[name] = version
 	}
 	if !t.shared.recording() {
-		t.events.start(ctx, t.shared.eventClient)
+		t.events.start(ctx, t.shared.eventClient, t.shared.clock)
 	}
 }
 

@@ -89,7 +89,7 @@ func (l *loop[K]) work(ctx context.Context, key K, stepAside func()) {
 		return
 	}
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("key", key.String()))
-	step := &step{state: state, clock: l.cluster.Clock(), stepAside: stepAside}
+	step := &step{state: state, clock: l.cluster.Clock(), stepAside: stepAside, latency: l.cluster.WriteLatency()}
 	ctx, pass, err := l.cluster.BeginPass(context.WithValue(ctx, stepKey{}, step), state.journal, stepAside)
 	result := Failed(err)
 	if err == nil {

@@ -15,8 +15,9 @@ const (
 	BatchLimit = 128
 	// widestWave is the most writes of a Batch that are in flight at once.
 	widestWave = 16
-	// coalesceWindow is the least time between two coalesced writes of a key.
-	coalesceWindow = 250 * time.Millisecond
+	// Between two coalesced writes of a key lies the time of so many writes, within these bounds.
+	writesPerWindow               = 20
+	shortestWindow, longestWindow = 250 * time.Millisecond, 3 * time.Second
 )
 
 // step is one reconcile, as the functions below see it. Call them only from
@@ -25,6 +26,7 @@ type step struct {
 	state     *keyState
 	clock     clock.PassiveClock
 	stepAside func()
+	latency   time.Duration // of the manager's writes
 	again     bool
 	recheck   time.Duration
 }
@@ -65,11 +67,13 @@ func StepAside(ctx context.Context) { stepOf(ctx).stepAside() }
 
 // Coalesce runs write at once if the key is calm. If its last coalesced write
 // was moments ago, it skips this one and has the key reconciled again shortly.
+// The busier the server, the longer that is.
 // Call it only when there is something to write, and never for a step of a protocol.
 func Coalesce(ctx context.Context, write func() error) error {
 	s := stepOf(ctx)
 	now := s.clock.Now()
-	if left := s.state.coalescedAt.Add(coalesceWindow).Sub(now); left > 0 {
+	window := min(max(writesPerWindow*s.latency, shortestWindow), longestWindow)
+	if left := s.state.coalescedAt.Add(window).Sub(now); left > 0 {
 		s.recheck = left
 		return nil
 	}
@@ -78,6 +82,14 @@ func Coalesce(ctx context.Context, write func() error) error {
 		s.state.coalescedAt = now
 	}
 	return err
+}
+
+// CoalesceIf is Coalesce for a write that may wait. One that may not runs at once.
+func CoalesceIf(ctx context.Context, mayWait bool, write func() error) error {
+	if mayWait {
+		return Coalesce(ctx, write)
+	}
+	return write()
 }
 
 // Batch writes items in waves of 1, 2, 4 and so on, and stops after a wave with

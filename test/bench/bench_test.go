@@ -67,6 +67,7 @@ func TestBesideUpstream(t *testing.T) {
 		m.awaitWork()
 		m.cpuOver(idleTime / 2)
 		record(empty, m.mebibytes("VmRSS"))
+		record(row{"The same, less the mapped binary", mebibytes, 0}, m.mebibytes("RssAnon"))
 		m.Terminate()
 	})
 	for i, size := range strings.Split(*sizes, ",") {
@@ -119,6 +120,7 @@ func (l *lab) measureAtSize(implementation scenario.Implementation, emptyRSS flo
 	stop()
 	steady := m.mebibytes("VmRSS")
 	record("steady RSS", mebibytes, 0.2*atFullSize, steady)
+	record("steady RSS, less the mapped binary", mebibytes, 0, m.mebibytes("RssAnon"))
 	record("RSS added by each pod", kibibytes, 0.12*atFullSize, 1024*(steady-emptyRSS)/float64(l.pods))
 
 	latencies := l.readinessLatencies(200)

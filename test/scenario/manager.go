@@ -129,7 +129,8 @@ func (w *world) startManager(implementation Implementation, flags []string) (*Ma
 	for i := range flags {
 		flags[i] = strings.Replace(flags[i], InPlane(""), w.Plane.File("")+"/", 1)
 	}
-	if m.Process, err = sandbox.StartProcess(name+".log", program, flags...); err != nil {
+	// GOGC is for the API server and the tests. Managers run with their own setting.
+	if m.Process, err = sandbox.StartProcess(name+".log", "env", append([]string{"-u", "GOGC", program}, flags...)...); err != nil {
 		return nil, err
 	}
 	w.Manager, w.managers = m, append(w.managers, m)

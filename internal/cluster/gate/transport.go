@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -102,12 +103,25 @@ func (t *transport) send(req *http.Request, body []byte) (*http.Response, error)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := drain(resp.Body)
-	if err != nil {
+	defer resp.Body.Close()
+	reply := &buffered{Buffer: buffers.Get().(*bytes.Buffer)}
+	if _, err := reply.ReadFrom(resp.Body); err != nil {
 		return nil, fmt.Errorf("read the reply: %w", err)
 	}
-	resp.Body = io.NopCloser(bytes.NewReader(reply))
+	resp.Body = reply
 	return resp, nil
+}
+
+var buffers = sync.Pool{New: func() any { return &bytes.Buffer{} }}
+
+// buffered is a reply whose memory is used again once it is closed.
+type buffered struct{ *bytes.Buffer }
+
+func (b *buffered) Close() error {
+	b.Reset()
+	buffers.Put(b.Buffer)
+	b.Buffer = &bytes.Buffer{}
+	return nil
 }
 
 // perishable is a body that cannot be sent late. A process that was paused

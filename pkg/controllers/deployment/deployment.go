@@ -140,8 +140,5 @@ func (r reconciler) writeStatus(ctx context.Context, ro *rollout, status appsv1.
 		})
 		return cluster.IgnoreGone(err)
 	}
-	if revision == d.Annotations[revisionAnnotation] && onlyCountsMoved(d, &status) {
-		return engine.Coalesce(ctx, write)
-	}
-	return write()
+	return engine.CoalesceIf(ctx, revision == d.Annotations[revisionAnnotation] && onlyCountsMoved(d, &status), write)
 }

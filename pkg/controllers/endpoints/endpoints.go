@@ -75,7 +75,10 @@ func (r reconciler) reconcile(ctx context.Context, service *v1.Service) engine.R
 	var err error
 	reason := "FailedToUpdateEndpoint"
 	if exists {
-		_, err = r.endpoints.Update(ctx, current, edit)
+		err = engine.CoalesceIf(ctx, maps.Equal(current.Labels, labels) && onlyGains(current.Subsets, subsets), func() error {
+			_, err := r.endpoints.Update(ctx, current, edit)
+			return err
+		})
 	} else {
 		edit(current)
 		reason = "FailedToCreateEndpoint"

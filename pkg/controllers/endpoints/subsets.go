@@ -141,6 +141,23 @@ func sameAddress(a, b v1.EndpointAddress) bool {
 	return a.IP == b.IP && a.Hostname == b.Hostname && ptr.Equal(a.NodeName, b.NodeName) && ptr.Equal(a.TargetRef, b.TargetRef)
 }
 
+// onlyGains reports whether addresses are just added, or made ready, beside a ready one. That may wait a moment.
+func onlyGains(current, wanted []v1.EndpointSubset) bool {
+	if len(current) != 1 || len(wanted) != 1 || len(current[0].Addresses) == 0 || !sameSet(current[0].Ports, wanted[0].Ports, samePort) {
+		return false
+	}
+	ready := map[string]bool{}
+	for i, address := range slices.Concat(wanted[0].Addresses, wanted[0].NotReadyAddresses) {
+		ready[address.IP] = i < len(wanted[0].Addresses)
+	}
+	for i, address := range slices.Concat(current[0].Addresses, current[0].NotReadyAddresses) {
+		if isReady, kept := ready[address.IP]; !kept || !isReady && i < len(current[0].Addresses) {
+			return false
+		}
+	}
+	return true
+}
+
 // changedPods returns the pods that are newly listed, or listed with another readiness.
 func changedPods(current, wanted []v1.EndpointSubset, pods []*cluster.Pod) (changed []*cluster.Pod) {
 	before, after := readiness(current), readiness(wanted)

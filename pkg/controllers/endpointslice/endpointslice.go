@@ -106,8 +106,11 @@ func (r reconciler) reconcile(ctx context.Context, service *v1.Service) engine.R
 		plan.Writes = slices.DeleteFunc(plan.Writes, func(w slicepack.Write) bool { return w.Old == nil })
 	}
 
-	err := r.write(ctx, service, plan, len(existing) == 0)
-	r.metrics.synced(service, groups, plan, err)
+	err := engine.CoalesceIf(ctx, plan.OnlyGains(), func() error {
+		err := r.write(ctx, service, plan, len(existing) == 0)
+		r.metrics.synced(service, groups, plan, err)
+		return err
+	})
 	switch {
 	case apierrors.HasStatusCause(err, v1.NamespaceTerminatingCause):
 		return engine.Waiting(nil, "the namespace is being deleted")

@@ -43,6 +43,12 @@ type reconciler[T cluster.Whole] struct {
 	zoneOf  func(*cluster.Pod) string // nil unless zones are balanced
 }
 
+type memory struct {
+	statusSkipped bool
+	// doomed is true once the server has said that the namespace is being deleted, which is never undone.
+	doomed bool
+}
+
 func declare[T cluster.Whole](c *cluster.Cluster, cfg Config, queue string, sets cluster.Resource[T], k kind[T]) engine.Controller {
 	r := reconciler[T]{kind: k, cluster: c, sets: sets, pods: cluster.Pods(c), writer: replicas.NewWriter(c)}
 	r.owns = ownership.New(sets.View, r.pods.View, func(set T) *metav1.LabelSelector { return k.spec(set).selector })
@@ -67,7 +73,13 @@ func (r reconciler[T]) reconcile(ctx context.Context, set T) engine.Result {
 	result, refusal := r.scale(ctx, set, want, active)
 	current := r.status(set)
 	next, recheck := nextStatus(current, want, set.GetGeneration(), active, refusal, now)
-	if err := r.writeStatus(ctx, set, want, current, next); err != nil {
+	// Pods that were just made or deleted bring the next reconcile at once, and outdate this status.
+	m := engine.Memory[memory](ctx)
+	m.statusSkipped = !m.statusSkipped && len(active) != int(want.replicas) && set.GetDeletionTimestamp() == nil &&
+		result.Outcome == engine.OutcomeDone && next.available >= current.available
+	if m.statusSkipped {
+		engine.Again(ctx)
+	} else if err := r.writeStatus(ctx, set, want, current, next); err != nil {
 		return engine.Failed(errors.Join(result.Err, err))
 	}
 	if unready := slices.DeleteFunc(active, (*cluster.Pod).IsReady); result.Outcome == engine.OutcomeDone && len(unready) > 0 {
@@ -95,9 +107,12 @@ func (r reconciler[T]) scale(ctx context.Context, set T, want spec, active []*cl
 		if result, held := engine.Memory[replicas.Backoff](ctx).Hold(ctx, r.cluster, set); held {
 			return result, nil
 		}
-		pod := replicas.FromTemplate(set, want.template)
-		_, err := engine.Batch(ctx, make([]struct{}, missing), func(struct{}) error { return r.writer.Create(ctx, set, "", pod) })
-		if replicas.NamespaceTerminating(err) {
+		var err error
+		m, pod := engine.Memory[memory](ctx), replicas.FromTemplate(set, want.template)
+		if !m.doomed {
+			_, err = engine.Batch(ctx, make([]struct{}, missing), func(struct{}) error { return r.writer.Create(ctx, set, "", pod) })
+		}
+		if m.doomed = m.doomed || replicas.NamespaceTerminating(err); m.doomed {
 			return engine.Waiting(nil, "the namespace is being deleted"), nil
 		}
 		return engine.DoneOrFailed(err), refusalOf("FailedCreate", err)
@@ -131,8 +146,5 @@ func (r reconciler[T]) writeStatus(ctx context.Context, set T, want spec, curren
 		_, err := r.sets.UpdateStatus(ctx, set, func(set T) { r.setStatus(set, next) })
 		return cluster.IgnoreGone(err)
 	}
-	if urgent(current, next, want) {
-		return write()
-	}
-	return engine.Coalesce(ctx, write)
+	return engine.CoalesceIf(ctx, !urgent(current, next, want), write)
 }
