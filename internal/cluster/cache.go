@@ -144,7 +144,7 @@ func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runt
 func (s source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	s.shared.awaitServer(ctx, func(err error) { s.note(ctx, err) })
 	options.Watch, options.FieldSelector = true, s.kind.fields
-	w, err := s.shared.reader.Get().AbsPath(s.kind.path(s.kind.namespace)).SetHeader("Accept", s.kind.accept(false)).
+	w, err := s.shared.readerOf(s.kind).Get().AbsPath(s.kind.path(s.kind.namespace)).SetHeader("Accept", s.kind.accept(false)).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
 	s.note(ctx, err)
 	return w, err

@@ -41,12 +41,8 @@ func (s *Shared) list(ctx context.Context, k kind, q Query) (objects []Object, r
 	if q.Namespace == "" {
 		q.Namespace = k.namespace
 	}
-	reader := s.reader
-	if k.form == whole {
-		reader = s.wholeReader
-	}
 	for {
-		page, err := reader.Get().AbsPath(k.path(q.Namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
+		page, err := s.readerOf(k).Get().AbsPath(k.path(q.Namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
 			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Get()
 		if err != nil {
 			return nil, "", fmt.Errorf("list %s: %w", k, err)

@@ -77,6 +77,14 @@ func (s *Shared) connect() error {
 	return nil
 }
 
+// readerOf returns the client for the kind's lists and watches. The usual one cuts fields out of pods.
+func (s *Shared) readerOf(k kind) *rest.RESTClient {
+	if k.form == whole {
+		return s.wholeReader
+	}
+	return s.reader
+}
+
 func (s *Shared) gated(lane gate.Lane, role string, next http.RoundTripper) *http.Client {
 	return &http.Client{Transport: transport.NewUserAgentRoundTripper(version.UserAgent(role), s.options.Gate.Transport(lane, next))}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/klog/v2"
 )
 
 // StartPlain serves health and metrics over HTTP, to anyone, until stop is called.
@@ -16,6 +17,7 @@ func StartPlain(ctx context.Context, address string, subject Subject) (stop func
 	if err != nil {
 		return nil, err
 	}
+	klog.FromContext(ctx).Info("Serving health and metrics", "address", listener.Addr().String())
 	mux := http.NewServeMux()
 	mux.Handle("/healthz", health("healthz", subject.Liveness))
 	mux.Handle("/readyz", health("readyz", subject.Readiness))

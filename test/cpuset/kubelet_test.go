@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -188,6 +189,9 @@ func TestPoolsAreAdvertisedToEachKubeletAndPinnedAsTheEnvironmentSays(t *testing
 	next := n.running("next", 1)
 	n.Await(p.on("told", "3"), next.refused("learn which CPUs the kubelet chose"), next.on("main", defaultCPUs))
 	n.stop()
+	if strings.Contains(n.daemon.Log(), "grpc:") {
+		t.Error("the tries to reach the kubelet fill the log")
+	}
 }
 
 func TestCoreThatTheKubeletFreesEarlyHasOneHolder(t *testing.T) {

@@ -4,6 +4,7 @@
 package cpuset
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -56,8 +57,9 @@ type node struct {
 	// account is the controller's connection.
 	account *rest.Config
 
-	daemon  *sandbox.Process
-	address string
+	daemon *sandbox.Process
+	// earlierLog is how much of the log is from the processes before this one.
+	earlierLog int
 }
 
 var install struct {
@@ -139,13 +141,13 @@ func (n *node) launch(flags ...string) {
 	n.T.Helper()
 	program, err := scenario.Trimtab.Program()
 	n.Must(err)
-	port, err := sandbox.FreePort()
-	n.Must(err)
-	n.address = "127.0.0.1:" + strconv.Itoa(port)
+	if n.daemon != nil {
+		n.earlierLog = len(n.daemon.Log())
+	}
 	n.daemon, err = sandbox.StartProcess(n.path("log"), program, slices.Concat([]string{
 		"cpuset", "-v=2", "--node-name", n.object.Name, "--pool-config", n.path("pools"), "--cpuset-root", n.root,
 		"--kubeconfig", n.path("kubeconfig"), "--sysfs-root", n.path("sys"), "--state-file", n.path("state/cpuset.json"),
-		"--kubelet-dir", n.path("kubelet"), "--nri-socket", n.path("nri.sock"), "--listen-address", n.address,
+		"--kubelet-dir", n.path("kubelet"), "--nri-socket", n.path("nri.sock"), "--listen-address=127.0.0.1:0",
 		"--repair-period=1h", // so that what a scenario sees is no repair, unless it asks for them
 	}, flags)...)
 	n.Must(err)
@@ -165,6 +167,8 @@ func (n *node) stop() {
 	}
 }
 
+var listening = regexp.MustCompile(`"Serving health and metrics" address="(.+)"`)
+
 func (n *node) serves(path, pattern string) scenario.Condition {
 	return func(s *scenario.Scenario) error {
 		select {
@@ -172,7 +176,11 @@ func (n *node) serves(path, pattern string) scenario.Condition {
 			s.T.Fatal("the controller has exited")
 		default:
 		}
-		req, err := http.NewRequestWithContext(s.Context(), http.MethodGet, "http://"+n.address+path, nil)
+		address := listening.FindStringSubmatch(n.daemon.Log()[n.earlierLog:])
+		if address == nil {
+			return errors.New("want the controller to listen")
+		}
+		req, err := http.NewRequestWithContext(s.Context(), http.MethodGet, "http://"+address[1]+path, nil)
 		s.Must(err)
 		resp, err := http.DefaultClient.Do(req)
 		if err != nil {

@@ -101,7 +101,7 @@ func (o cpusetOptions) run(ctx context.Context) error {
 	m, err := manager.New(manager.Config{
 		Client: config, ResyncPeriod: jittered(o.RepairPeriod, 0), StartInterval: jittered(0, 0),
 		Controllers: []manager.Controller{{
-			Name: "cpuset", Identity: cluster.Identity{Component: "trimtab-cpuset"},
+			Name: "cpuset", Identity: cluster.Identity{Controller: "cpuset", Component: "trimtab-cpuset"},
 			Declare: func(c *cluster.Cluster) engine.Controller { return cpuset.New(c, o.Config) },
 		}},
 	})

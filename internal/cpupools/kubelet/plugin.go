@@ -108,10 +108,14 @@ func (p Plugin) offer(ctx context.Context, accepted func()) error {
 }
 
 func (p Plugin) register(ctx context.Context, endpoint string, options *pluginapi.DevicePluginOptions) error {
+	// gRPC would log each dial that fails, so it gets only one that has worked.
+	socket, err := new(net.Dialer).DialContext(ctx, "unix", p.Dir.plugins("kubelet.sock"))
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
 	conn, err := grpc.NewClient("passthrough:///localhost", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", p.Dir.plugins("kubelet.sock"))
-		}))
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return socket, nil }))
 	if err != nil {
 		return err
 	}
