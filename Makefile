@@ -15,8 +15,8 @@ LINT_VERSION := v2.12.2
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Write bin/controller-manager
-	$(GO) build -ldflags '$(LDFLAGS)' -o bin/controller-manager ./cmd/controller-manager
+build: ## Write bin/controller-manager; TAGS=providerless leaves out the clouds
+	$(GO) build -tags '$(TAGS)' -ldflags '$(LDFLAGS)' -o bin/controller-manager ./cmd/controller-manager
 
 run: build ## Start a throwaway cluster on loopback, and tour it
 	$(GO) build -o bin/sandbox ./cmd/sandbox
@@ -30,8 +30,9 @@ parity: ## Run the same scenarios against the real kube-controller-manager
 
 lint: bin/golangci-lint-$(LINT_VERSION) ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
-	$(GO) vet ./...
+	$(GO) vet -tags e2e,chaos,bench,volumebench ./...
 	$< run ./...
+	cd examples/envtest && $(GO) vet . && ../../$< run --config ../../.golangci.yml .
 
 docs: ## Regenerate docs/flags.md
 	UPDATE_DOCS=1 $(GO) test -count=1 -run TestFlagReferenceIsCurrent ./cmd/controller-manager/app
