@@ -82,6 +82,12 @@ func (c *cache) note(ctx context.Context, err error) {
 	c.failure = err
 }
 
+func (c *cache) blind() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watchedSince = time.Time{}
+}
+
 func (c *cache) isSynced() bool {
 	select {
 	case <-c.synced:
@@ -127,7 +133,7 @@ type listed struct {
 
 // ListWithContext ignores the reflector's options, which allow a stale answer.
 func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	s.shared.awaitServer(ctx, func(err error) { s.note(ctx, err) })
+	defer s.shared.outage.await(ctx, s.blind)()
 	s.mu.Lock()
 	s.listBegan, s.watchedSince = s.shared.clock.Now(), time.Time{}
 	s.mu.Unlock()
@@ -142,7 +148,7 @@ func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runt
 }
 
 func (s source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	s.shared.awaitServer(ctx, func(err error) { s.note(ctx, err) })
+	defer s.shared.outage.await(ctx, s.blind)()
 	options.Watch, options.FieldSelector = true, s.kind.fields
 	w, err := s.shared.readerOf(s.kind).Get().AbsPath(s.kind.path(s.kind.namespace)).SetHeader("Accept", s.kind.accept(false)).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)

@@ -2,45 +2,65 @@ package cluster
 
 import (
 	"context"
-	"io"
 	"net/http"
+	"sync"
 	"time"
+
+	"k8s.io/utils/clock"
 )
 
-const (
-	probePause   = 250 * time.Millisecond
-	probeTimeout = 30 * time.Second
-)
+// turnPause is the time between two tries while the server does not work.
+const turnPause = 250 * time.Millisecond
 
-// awaitServer holds a cache back while the server does not answer, and passes
-// it each cause. All share one probe: were each to dial by itself, their TLS
-// handshakes could keep a starting server from ever coming up.
-func (s *Shared) awaitServer(ctx context.Context, failed func(error)) {
-	for !s.transports.answering.Load() && ctx.Err() == nil {
-		_, err, _ := s.probes.Do("", func() (any, error) { return nil, s.probe(ctx) })
-		if err == nil {
-			return
-		}
-		failed(err)
+// outage makes the caches take turns from the moment that a request gets no
+// answer until one succeeds, and so also at start. Were each to keep trying by
+// itself, their handshakes and lists could keep a starting server from ever coming up.
+type outage struct {
+	clock clock.Clock
+	turn  chan struct{}
+
+	mu   sync.Mutex
+	over chan struct{} // nil while the server works
+}
+
+func newOutage(clock clock.Clock) *outage {
+	return &outage{clock: clock, turn: make(chan struct{}, 1), over: make(chan struct{})}
+}
+
+// note takes in what became of a request. A starting server forbids or throttles everything, so that ends no outage.
+func (o *outage) note(resp *http.Response, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case err != nil && o.over == nil:
+		o.over = make(chan struct{})
+	case err == nil && o.over != nil && (resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusNotFound):
+		close(o.over)
+		o.over = nil
 	}
 }
 
-// probe takes any reply for an answer, and pauses if there is none.
-func (s *Shared) probe(ctx context.Context) error {
-	asking, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	req, err := http.NewRequestWithContext(asking, http.MethodGet, s.reader.Get().AbsPath("/version").URL().String(), nil)
-	if err != nil {
-		return err
+// await returns when the caller may send a request, having called waiting if that is not at once. Call done after it.
+func (o *outage) await(ctx context.Context, waiting func()) (done func()) {
+	o.mu.Lock()
+	over := o.over
+	o.mu.Unlock()
+	if over == nil {
+		return func() {}
 	}
-	resp, err := s.reader.Client.Do(req)
-	if err == nil {
-		_, _ = io.Copy(io.Discard, resp.Body) // only so that the connection can be used again
-		return resp.Body.Close()
-	}
+	waiting()
 	select {
-	case <-s.clock.After(probePause):
+	case o.turn <- struct{}{}:
+		return func() {
+			select {
+			case <-o.clock.After(turnPause):
+			case <-over:
+			case <-ctx.Done():
+			}
+			<-o.turn
+		}
+	case <-over:
 	case <-ctx.Done():
 	}
-	return err
+	return func() {}
 }

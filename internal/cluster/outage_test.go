@@ -1,49 +1,38 @@
 package cluster
 
 import (
-	"context"
+	"io"
 	"net/http"
-	"net/http/httptest"
-	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
-
-	"github.com/trimtab/controller-manager/internal/cluster/gate"
 )
 
-func TestCachesShareOneProbeWhileTheServerHangsUp(t *testing.T) {
-	const hangUps = 3
-	var requests atomic.Int32
-	listed := make(chan struct{})
-	once := sync.OnceFunc(func() { close(listed) })
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		switch down := requests.Add(1) <= hangUps; {
-		case down && req.URL.Path != "/version":
-			t.Errorf("%s was asked for while the server was down", req.URL.Path)
-		case down:
-			panic(http.ErrAbortHandler)
-		case req.URL.Path != "/version":
-			once()
+func TestCachesTakeTurnsUntilARequestSucceeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const caches = 50
+		o := newOutage(clock.RealClock{})
+		for range 2 { // at start, and after the server has gone again
+			var sent atomic.Int32
+			for range caches {
+				go func() {
+					defer o.await(t.Context(), func() {})()
+					sent.Add(1)
+					o.note(&http.Response{StatusCode: http.StatusForbidden}, nil)
+				}()
+			}
+			time.Sleep(3*turnPause + 1)
+			if got := sent.Load(); got != 4 {
+				t.Errorf("%d requests went to a server that does not work; want 4", got)
+			}
+			o.note(&http.Response{StatusCode: http.StatusOK}, nil)
+			if synctest.Wait(); sent.Load() != caches {
+				t.Errorf("only %d caches go on at once", sent.Load())
+			}
+			o.note(nil, io.EOF)
 		}
-		w.WriteHeader(http.StatusForbidden)
-	}))
-	defer server.Close()
-	s, err := NewShared(Options{Config: &rest.Config{Host: server.URL}, Gate: gate.New(clock.RealClock{}), Clock: clock.RealClock{}, Metrics: prometheus.NewRegistry()})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, k := range typedKinds {
-		s.acquire(k)
-	}
-	ctx, stop := context.WithCancel(klog.NewContext(t.Context(), klog.Logger{}))
-	go func() {
-		<-listed
-		stop()
-	}()
-	s.Run(ctx)
+	})
 }

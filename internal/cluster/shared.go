@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
@@ -51,7 +50,7 @@ type Shared struct {
 	pods        *podCompactor
 	writes      writeMetrics
 	watchdog    watchdog
-	probes      singleflight.Group
+	outage      *outage
 
 	mu        sync.Mutex
 	ctx       context.Context // of Run; nil before and after
@@ -69,6 +68,7 @@ func NewShared(options Options) (*Shared, error) {
 		codecs:    serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
 		protobuf:  protobuf.NewSerializer(codecScheme(), codecScheme()),
 		pods:      newPodCompactor(),
+		outage:    newOutage(options.Clock),
 		writes:    newWriteMetrics(options.Metrics, options.Clock),
 		caches:    map[kind]*cache{},
 		followed:  map[Identity][]*cache{},

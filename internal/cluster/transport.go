@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,8 +23,7 @@ type transports struct {
 	manager   http.RoundTripper // with the manager's credentials
 	anonymous http.RoundTripper // without: a client certificate would beat a controller's token
 	accounts  corev1client.ServiceAccountInterface
-	// What became of the manager's last request.
-	answering, rejected atomic.Bool
+	rejected  atomic.Bool
 }
 
 type roundTripFunc func(*http.Request) (*http.Response, error)
@@ -45,8 +45,9 @@ func (s *Shared) connect() error {
 	t := &transports{anonymous: measure.wrap(anonymous)}
 	t.manager = measure.wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		resp, err := manager.RoundTrip(req)
-		if !errors.Is(req.Context().Err(), context.Canceled) {
-			t.answering.Store(err == nil)
+		// A server tells anyone its version long before it can serve.
+		if !errors.Is(req.Context().Err(), context.Canceled) && !strings.HasSuffix(req.URL.Path, "/version") {
+			s.outage.note(resp, err)
 		}
 		if err == nil {
 			t.rejected.Store(resp.StatusCode == http.StatusUnauthorized)

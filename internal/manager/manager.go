@@ -137,7 +137,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stopCaches()
-	// They start after the first try for the Lease: lists made while holding it need no confirming.
+	// They start once the Lease has been won or found taken: lists made while holding it need no confirming.
 	startCaches := sync.OnceFunc(func() { background.Go(func() { m.shared.Run(cacheCtx) }) })
 	background.Go(func() { m.checkServerVersion(cacheCtx) })
 	if m.sessions != nil {
@@ -171,8 +171,8 @@ func (m *Manager) awaitLease(ctx context.Context, startCaches func()) (_ cluster
 	warm := sync.OnceFunc(func() { warming.Go(func() { m.term.Load().StandBy(warmCtx) }) })
 	var lastCause string
 	handover, err := m.elector.Acquire(ctx, func(cause error) {
-		startCaches()
 		if errors.Is(cause, election.ErrTaken) {
+			startCaches()
 			warm()
 			m.become(standby)
 		} else {

@@ -106,7 +106,7 @@ func boot(ctx context.Context, root, rootDisk, payloadDisk string) error {
 	var said bytes.Buffer
 	err := execute(ctx, io.MultiWriter(os.Stdout, &said), "qemu-system-x86_64",
 		// Emulation works everywhere, where nested KVM may hang without a word.
-		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-machine", "q35", "-smp", "2", "-m", "4096",
+		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-machine", "q35", "-smp", "2", "-m", "6144",
 		"-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot", "-device", "virtio-rng-pci",
 		"-kernel", filepath.Join(root, "vmlinuz"), "-initrd", filepath.Join(root, "initrd.img"),
 		"-append", "root=/dev/vda rw console=ttyS0 mitigations=off panic=-1",

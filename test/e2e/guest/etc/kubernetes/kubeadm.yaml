@@ -14,8 +14,14 @@ imageRepository: localhost
 networking: {podSubnet: 10.244.0.0/16}
 dns: {disabled: true}
 proxy: {disabled: true}
+# An API server gives up if it cannot start within a minute, so an emulated one must be spared work.
+encryptionAlgorithm: ECDSA-P256
+apiServer:
+  extraEnvs: &lazy [{name: GOGC, value: "off"}, {name: GOMEMLIMIT, value: 900MiB}]
+  extraArgs: [{name: enable-priority-and-fairness, value: "false"}, {name: watch-cache, value: "false"}]
+scheduler: {extraEnvs: *lazy}
 etcd:
-  local: {imageTag: 3.5.16-0}
+  local: {imageTag: 3.5.16-0, extraEnvs: *lazy}
 controllerManager:
   extraArgs:
     - {name: pv-recycler-pod-template-filepath-hostpath, value: /etc/kubernetes/recycler/pod.yaml}
