@@ -33,7 +33,11 @@ var (
 	chart    = flag.String("chart", "", "where the chart is written")
 )
 
-const idleTime = 12 * time.Second
+const (
+	idleTime = 10 * time.Second
+	// eventsHeld is how long Trimtab may gather events, which must be counted too.
+	eventsHeld = 30 * time.Second
+)
 
 func TestMain(m *testing.M) {
 	etcdcluster.RunIfMember()
@@ -133,6 +137,9 @@ func (l *lab) measureAtSize(implementation scenario.Implementation, emptyRSS flo
 	cpu, started := m.cpu(), time.Now()
 	l.roll()
 	record("rolling 1,000, wall time", seconds, 0.7, time.Since(started).Seconds())
+	if implementation == scenario.Trimtab {
+		time.Sleep(eventsHeld)
+	}
 	record("rolling 1,000, CPU", seconds, 0.25, (m.awaitQuiet() - cpu).Seconds())
 	stop()
 	writes, refused := l.managersWrites()
