@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -21,7 +22,7 @@ type diskClass struct {
 	iops, mibPerSec int64
 }
 
-var label = regexp.MustCompile(`^([a-z][-_a-z0-9]{0,62})=([-_a-z0-9]{0,63})$`)
+var label = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([a-z][-_a-z0-9]{0,62})=([-_a-z0-9]{0,63})$`) })
 
 func readDiskClass(parameters map[string]string) (diskClass, error) {
 	in := cloudapi.ReadParameters(parameters)
@@ -29,7 +30,7 @@ func readDiskClass(parameters map[string]string) (diskClass, error) {
 		kind: strings.ToLower(cmp.Or(in.Text("type"), "pd-standard")), key: in.Text("disk-encryption-kms-key"),
 		iops: int64(in.Number("provisioned-iops-on-create")), labels: map[string]string{},
 	}
-	if !resourceName.MatchString(c.kind) {
+	if !resourceName().MatchString(c.kind) {
 		in.Refuse("type", c.kind, "a disk type, such as pd-balanced")
 	}
 	replication := strings.ToLower(cmp.Or(in.Text("replication-type"), "none"))
@@ -43,7 +44,7 @@ func readDiskClass(parameters map[string]string) (diskClass, error) {
 		}
 	}
 	for _, text := range strings.FieldsFunc(in.Text("labels"), func(r rune) bool { return r == ',' || r == ' ' }) {
-		if match := label.FindStringSubmatch(text); match != nil && !strings.HasPrefix(text, "trimtab-") {
+		if match := label().FindStringSubmatch(text); match != nil && !strings.HasPrefix(text, "trimtab-") {
 			c.labels[match[1]] = match[2]
 		} else {
 			in.Refuse("labels", text, "key=value,… with keys of your own, in lower case, digits, _ and -")

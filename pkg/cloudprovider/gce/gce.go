@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"google.golang.org/api/compute/v1"
@@ -51,8 +52,9 @@ func (*provider) ProviderName() string { return providerName }
 
 var (
 	zoneName = regexp.MustCompile(`^[a-z]+-[a-z]+\d+-[a-z0-9]+$`)
-	// resourceName has no character that means anything in a filter.
-	resourceName = regexp.MustCompile(`^[a-z][-a-z0-9]{0,62}$`)
+	// resourceName has no character that means anything in a filter. Bounded repeats
+	// are costly to compile, so it waits until the provider is used.
+	resourceName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z][-a-z0-9]{0,62}$`) })
 	notInLabel   = regexp.MustCompile(`[^-a-z0-9]`)
 )
 

@@ -42,7 +42,7 @@ func (p *provider) machineOf(node *v1.Node) (machine, error) {
 		return parseMachine(providerID, node.Spec.ProviderID)
 	}
 	name, _, _ := strings.Cut(node.Name, ".")
-	if !resourceName.MatchString(name) {
+	if !resourceName().MatchString(name) {
 		return machine{}, fmt.Errorf("an instance named %s: %w", name, cloudprovider.ErrNotFound)
 	}
 	return machine{project: p.project, name: name}, nil

@@ -42,7 +42,7 @@ func (p *provider) CreateRoute(ctx context.Context, cluster cloudprovider.Cluste
 	// Every try gives the same name, so only one can land.
 	sum := sha256.Sum256(fmt.Appendln(nil, cluster.UID, route.Destination, route.Target))
 	name := fmt.Sprintf("%s-%x", plain(cluster.Name, 26), sum[:16])
-	if !resourceName.MatchString(name) {
+	if !resourceName().MatchString(name) {
 		name = "k" + name
 	}
 	return unlessPresent(p.finish(ctx)(api(p).Routes.Insert(p.networkProject, &compute.Route{
