@@ -36,7 +36,17 @@ type Section struct {
 	name, sub string
 }
 
-var errorLine = regexp.MustCompile(`^(\d+):\d+: `)
+var (
+	errorLine = regexp.MustCompile(`^(\d+):\d+: `)
+	// outsideValue matches all of a line before and after its value.
+	outsideValue = regexp.MustCompile(`(?m)^[^="\n]*=?[ \t\x{a0}]*|[ \t\x{a0}]+$`)
+)
+
+// tidied undoes what old editors and copying from a web page do to the text around values.
+func tidied(text string) string {
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	return outsideValue.ReplaceAllStringFunc(text, func(part string) string { return strings.ReplaceAll(part, "\u00a0", " ") })
+}
 
 // Read takes nil for an empty file.
 func Read(config io.Reader) (*File, error) {
@@ -44,8 +54,12 @@ func Read(config io.Reader) (*File, error) {
 	if config == nil {
 		return f, nil
 	}
+	text, err := io.ReadAll(config)
+	if err != nil {
+		return nil, fmt.Errorf("--cloud-config: %w", err)
+	}
 	var last int
-	err := gcfg.ReadWithOptions(config, gcfg.WithCallback(func(e gcfg.Event) error {
+	err = gcfg.ReadWithOptions(strings.NewReader(tidied(string(text))), gcfg.WithCallback(func(e gcfg.Event) error {
 		if last = e.Position.Line; e.Key != "" {
 			f.entries = append(f.entries, &entry{Event: e})
 		}

@@ -25,6 +25,7 @@ func TestConfigReadsAsPeopleSaveIt(t *testing.T) {
 		must(t, err)
 		for form, text := range map[string]string{
 			"Windows": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"), "UTF-16": utf16, "without a last line end": strings.TrimSpace(clean),
+			"old Mac": strings.ReplaceAll(clean, "\n", "\r"), "from a web page": strings.NewReplacer(" = ", "\u00a0=\u00a0", "\n", "\u00a0\n\u00a0").Replace(clean),
 			"commented": "# mine\n\n" + strings.ReplaceAll(clean, "\n", "\t ; why\n  "),
 			"quoted":    regexp.MustCompile(`(?m) = (.*)$`).ReplaceAllString(clean, `="$1"`),
 			"shouted":   regexp.MustCompile(`(?m)^\[?[-\w]+`).ReplaceAllStringFunc(clean, strings.ToUpper),

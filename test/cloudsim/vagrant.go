@@ -35,7 +35,7 @@ func (v *Vagrant) write() {
 
 func (v *Vagrant) AddMachine(int) Machine {
 	m := Machine{Name: fmt.Sprintf("vm-%04d", v.next())}
-	for _, project := range []string{`C:\work\other`, `C:\work\cluster`} {
+	for _, project := range []string{`C:\work\shop`, `C:\work\cluster`} {
 		m.DriverID = fmt.Sprintf("%032x", v.next())
 		v.entries[m.DriverID] = object{"name": m.Name, "provider": "virtualbox", "state": "running", "vagrantfile_path": project}
 	}
