@@ -84,6 +84,10 @@ func (k kind) shrink(o Object, pods *podCompactor) Object {
 		o.Annotations = nil // last-applied would hold a Secret's data
 		o.SetGroupVersionKind(k.GroupVersion().WithKind(k.Kind))
 	}
+	// A quantity stores its text when it is first encoded. That must happen before the object is shared.
+	if sized, ok := o.(interface{ Size() int }); ok && k.form == whole {
+		sized.Size()
+	}
 	return o
 }
 
