@@ -32,11 +32,12 @@ type examination struct {
 
 // examine returns nil for an object that is being examined further up the chain.
 func (in *Inspector) examine(ctx context.Context, o cluster.Object) *Report {
-	if report, begun := in.reports[o.GetUID()]; begun {
+	id := objectOf(o)
+	if report, begun := in.reports[id]; begun {
 		return report
 	}
-	in.reports[o.GetUID()] = nil
-	e := &examination{Inspector: in, world: in.worldOf(ctx, o), object: o, report: &Report{Object: objectOf(o), deleted: o.GetDeletionTimestamp() != nil}}
+	in.reports[id] = nil
+	e := &examination{Inspector: in, world: in.worldOf(ctx, o), object: o, report: &Report{Object: id, deleted: o.GetDeletionTimestamp() != nil}}
 	waits := e.step(ctx)
 	e.readRefusal(ctx)
 	switch o := o.(type) {
@@ -60,7 +61,7 @@ func (in *Inspector) examine(ctx context.Context, o cluster.Object) *Report {
 	e.dependents(ctx, len(waits) > 0)
 	e.pendingWrites(ctx)
 	e.conclude(ctx)
-	in.reports[o.GetUID()] = e.report
+	in.reports[id] = e.report
 	return e.report
 }
 

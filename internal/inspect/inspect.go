@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
@@ -60,7 +59,7 @@ type Inspector struct {
 	everything, brief bool
 
 	worlds   map[cluster.Scope]*world
-	reports  map[types.UID]*Report // nil while under way
+	reports  map[Object]*Report    // nil while under way; not by UID, which some APIs leave out
 	warnings map[string][]v1.Event // by namespace
 	contents map[string][]cluster.Object
 	served   *discovery.Served
@@ -69,9 +68,13 @@ type Inspector struct {
 
 // New prepares an inspector. What has lasted less than the patience is waiting, not stuck.
 func New(config *rest.Config, mapper meta.RESTMapper, patience time.Duration) (*Inspector, error) {
+	config, err := withTimeouts(config)
+	if err != nil {
+		return nil, err
+	}
 	in := &Inspector{
 		config: config, mapper: mapper, patience: patience, now: time.Now(),
-		reports: map[types.UID]*Report{}, warnings: map[string][]v1.Event{}, contents: map[string][]cluster.Object{}, gaps: map[string]string{},
+		reports: map[Object]*Report{}, warnings: map[string][]v1.Event{}, contents: map[string][]cluster.Object{}, gaps: map[string]string{},
 	}
 	w, err := in.newWorld(cluster.Scope{})
 	in.worlds = map[cluster.Scope]*world{{}: w}

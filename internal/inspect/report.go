@@ -62,7 +62,11 @@ func (o Object) String() string {
 
 func objectOf(o cluster.Object) Object {
 	ref := cluster.Ref(o)
-	return Object{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: ref.Namespace, Name: Printable(ref.Name), UID: ref.UID}
+	// An aggregated API may put anything in any of these.
+	return Object{
+		APIVersion: Printable(ref.APIVersion), Kind: Printable(ref.Kind),
+		Namespace: Printable(ref.Namespace), Name: Printable(ref.Name), UID: types.UID(Printable(string(ref.UID))),
+	}
 }
 
 // Verdict sums up an object.
