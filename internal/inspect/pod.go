@@ -104,20 +104,28 @@ func (e *examination) containers(ctx context.Context, compact *cluster.Pod) {
 		return
 	}
 	statuses, since := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), compact.ReadyChanged.Time()
-	for _, status := range statuses {
-		if result, broken := whyNotRunning(pod, status); broken {
+	var ended *v1.ContainerStatus
+	for i, status := range statuses {
+		if i >= len(pod.Status.InitContainerStatuses) && endedForGood(pod, status) {
+			ended = cmp.Or(ended, &statuses[i])
+		} else if result, broken := whyNotRunning(pod, status); broken {
 			e.add(obstacle{Result: result})
 			return
 		}
 	}
 	if i := slices.IndexFunc(statuses, func(s v1.ContainerStatus) bool { return s.State.Running != nil && !s.Ready }); i >= 0 {
 		reason := fmt.Sprintf("container %s runs but is not ready", statuses[i].Name)
-		if i < len(pod.Status.InitContainerStatuses) {
+		if slices.ContainsFunc(compact.Spec.InitContainers, func(c cluster.Container) bool { return c.Name == statuses[i].Name && !c.Sidecar }) {
 			reason = fmt.Sprintf("init container %s has yet to finish", statuses[i].Name)
 		} else if event := e.latestWarning(ctx, "Unhealthy"); event != nil {
 			reason += ": " + event.Message
 		}
 		e.add(obstacle{since: since, Result: engine.Waiting(nil, "%s", reason).Needs("check its probes, and " + kubectl("logs", "pod", pod) + " -c " + statuses[i].Name)})
+		return
+	}
+	if ended != nil {
+		e.add(obstacle{Result: engine.Waiting(nil, "container %s has ended with code %d, and the others still run", ended.Name, ended.State.Terminated.ExitCode).
+			Suggests("wait for them; one that never ends should be an init container with restartPolicy Always")})
 		return
 	}
 	for _, gate := range pod.Spec.ReadinessGates {
@@ -131,6 +139,11 @@ func (e *examination) containers(ctx context.Context, compact *cluster.Pod) {
 		reason = "it cannot start: " + event.Message
 	}
 	e.add(obstacle{since: since, vague: true, Result: engine.Waiting(nil, "%s", reason).Needs(kubectl("describe", "pod", pod))})
+}
+
+func endedForGood(pod *v1.Pod, status v1.ContainerStatus) bool {
+	end, policy := status.State.Terminated, pod.Spec.RestartPolicy
+	return end != nil && (policy == v1.RestartPolicyNever || policy == v1.RestartPolicyOnFailure && end.ExitCode == 0)
 }
 
 func whyNotRunning(pod *v1.Pod, status v1.ContainerStatus) (_ engine.Result, broken bool) {

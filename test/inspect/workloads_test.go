@@ -69,6 +69,26 @@ func TestRolloutHeldByAContainerThatCannotRun(t *testing.T) {
 	u.awaitCause("deploy/web", stuck, `code 137 \(OOMKilled\)`, "--previous")
 }
 
+func TestPodOfSeveralContainers(t *testing.T) {
+	u := reader(scenario.New(t))
+	pod := fixture.Pod("batch", fixture.Behaving(simulator.Manual), fixture.OnNode(u.Node()))
+	image, running := pod.Spec.Containers[0].Image, v1.ContainerState{Running: &v1.ContainerStateRunning{}}
+	pod.Spec.RestartPolicy = v1.RestartPolicyNever
+	pod.Spec.InitContainers = []v1.Container{{Name: "proxy", Image: image, RestartPolicy: new(v1.ContainerRestartPolicyAlways)}}
+	pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{Name: "upload", Image: image})
+	u.Create(pod)
+	scenario.EditStatus(u.Scenario, pod, func(pod *v1.Pod) {
+		pod.Status.InitContainerStatuses = []v1.ContainerStatus{{Name: "proxy", State: running}}
+		pod.Status.ContainerStatuses = []v1.ContainerStatus{{Name: "main", State: running, Ready: true}, {Name: "upload", State: running, Ready: true}}
+	})
+	u.awaitCause("pod/batch", stuck, "container proxy runs but is not ready", "probes")
+	scenario.EditStatus(u.Scenario, pod, func(pod *v1.Pod) {
+		pod.Status.InitContainerStatuses[0].Ready = true
+		pod.Status.ContainerStatuses[0] = v1.ContainerStatus{Name: "main", State: v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}}
+	})
+	u.awaitCause("pod/batch", notStuck, "container main has ended with code 0, and the others still run", "wait for them")
+}
+
 func TestRolloutHeldByQuota(t *testing.T) {
 	u, web := reader(scenario.New(t)), fixture.Deployment("web", 1)
 	quota := &v1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "small"}, Spec: v1.ResourceQuotaSpec{Hard: v1.ResourceList{v1.ResourcePods: resource.MustParse("1")}}}
