@@ -17,6 +17,9 @@ import (
 	"github.com/trimtab/controller-manager/internal/engine"
 )
 
+// definitionFinalizer keeps a CustomResourceDefinition until its objects have gone.
+const definitionFinalizer = "customresourcecleanup.apiextensions.k8s.io"
+
 // deletion says what keeps a deleted object. Waits are those of its controllers.
 func (e *examination) deletion(ctx context.Context, waits []obstacle) {
 	o, before := e.object, len(e.obstacles)
@@ -34,6 +37,10 @@ func (e *examination) deletion(ctx context.Context, waits []obstacle) {
 			fallthrough
 		case finalizer == metav1.FinalizerOrphanDependents, finalizer == batchv1.JobTrackingFinalizer:
 			e.add(obstacle{vague: true, Result: engine.Waiting(nil, "it is held by the finalizer %s", finalizer).Needs("read the controller manager's log, whose finalizer that is")})
+		case finalizer == definitionFinalizer:
+			defined := slices.DeleteFunc(e.lasting(ctx), func(api cluster.API) bool { return api.GroupResource().String() != o.GetName() })
+			e.awaitAll("its", e.metadata(ctx, defined, ""))
+			e.add(obstacle{vague: true, Result: engine.Waiting(nil, "it is held by the finalizer %s", finalizer).Needs("read the API server's log, whose finalizer that is")})
 		case strings.HasPrefix(finalizer, "kubernetes.io/") && strings.HasSuffix(finalizer, "-protection") && len(waits)+len(e.intents) > 0:
 			e.add(obstacle{Result: engine.Note("it is held by the finalizer %s", finalizer)}) // its controller has said why
 		default:

@@ -33,6 +33,27 @@ func TestObjectStuckTerminating(t *testing.T) {
 	u.awaitCause("pvc/used", stuck, "pod user still uses the claim", "delete that pod", "finalizer kubernetes.io/pvc-protection")
 }
 
+// The kind bears a built-in one's name, and must not be taken for it.
+func TestDefinitionHeldByOneOfItsObjects(t *testing.T) {
+	u := reader(scenario.New(t))
+	group := u.Namespace + ".example.com"
+	definition := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": map[string]any{"name": "chores." + group},
+		"spec": map[string]any{
+			"group": group, "scope": "Namespaced", "names": map[string]any{"kind": "Job", "plural": "chores", "singular": "chore"},
+			"versions": []any{map[string]any{"name": "v1", "served": true, "storage": true, "schema": map[string]any{"openAPIV3Schema": map[string]any{"type": "object"}}}},
+		},
+	}}
+	u.Create(definition)
+	u.Await(func(s *scenario.Scenario) error {
+		return s.Client.Create(s.Context(), &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": group + "/v1", "kind": "Job", "metadata": map[string]any{"namespace": s.Namespace, "name": "sweep", "finalizers": []any{"example.com/operator"}},
+		}})
+	})
+	u.Delete(definition)
+	u.awaitCause("crd/chores."+group, stuck, `Job \S+/sweep: .*finalizer example.com/operator`, "edit chores."+group+"/sweep")
+}
+
 func TestNamespaceHeldByAFinalizer(t *testing.T) {
 	u := reader(scenario.New(t))
 	u.Create(held("precious"))
