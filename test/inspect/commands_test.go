@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -110,6 +111,12 @@ func TestInspectWritesNothingEvenAsAnAdministratorAndNoticesThatNobodyLeads(t *t
 			ObjectMeta: metav1.ObjectMeta{Name: "root"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: "root"}},
 		})
 	u.awaitCause("rs/set", stuck, "no controller manager has held the Lease since", "start the controller manager", `would create Pod \S+/set-\*, 3 times`)
+	s.Create(&autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
+		MinReplicas: new(int32(2)), MaxReplicas: 3, ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "web"},
+	}})
+	if steps := u.answer("inspect", "hpa/web").Items[0].Steps; len(steps) != 1 || steps[0].Reason != "" || len(steps[0].WouldDo) != 1 {
+		t.Errorf("want an autoscaler that would scale, and has no obstacle; got %+v", steps)
+	}
 	if got := u.answer("inspect", "-A").Items; len(got) < 6 {
 		t.Errorf("only %d objects are stuck", len(got))
 	}

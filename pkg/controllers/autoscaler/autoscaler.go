@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
+	"github.com/trimtab/controller-manager/internal/cluster/gate"
 	"github.com/trimtab/controller-manager/internal/engine"
 	"github.com/trimtab/controller-manager/internal/scales"
 )
@@ -94,6 +95,9 @@ func (r reconciler) reconcile(ctx context.Context, hpa *autoscaler) engine.Resul
 	if o != nil {
 		if apierrors.IsConflict(o.err) {
 			return engine.Failed(o.err).After(r.SyncPeriod) // the target changed under us: decide again
+		}
+		if errors.Is(o.err, gate.ErrRecorded) {
+			return engine.Failed(o.err).After(r.SyncPeriod) // nothing stands in the way: the write was only held back
 		}
 		t.set(o.condition, v1.ConditionFalse, o.reason, o.err.Error())
 		// Not Failed: quick retries would only add to the load of a metrics server in trouble.
