@@ -9,21 +9,25 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// turnPause is the time between two tries while the server does not work.
-const turnPause = 250 * time.Millisecond
+const (
+	// turnPause is the time between two tries while the server does not work.
+	turnPause = 250 * time.Millisecond
+	// longestTurn keeps a request that hangs from holding up the others.
+	longestTurn = 3 * time.Second
+)
 
 // outage makes the caches take turns from the moment that a request gets no
 // answer until one succeeds, and so also at start. Were each to keep trying by
 // itself, their handshakes and lists could keep a starting server from ever coming up.
 type outage struct {
-	clock clock.Clock
+	clock clock.WithDelayedExecution
 	turn  chan struct{}
 
 	mu   sync.Mutex
 	over chan struct{} // nil while the server works
 }
 
-func newOutage(clock clock.Clock) *outage {
+func newOutage(clock clock.WithDelayedExecution) *outage {
 	return &outage{clock: clock, turn: make(chan struct{}, 1), over: make(chan struct{})}
 }
 
@@ -51,13 +55,16 @@ func (o *outage) await(ctx context.Context, waiting func()) (done func()) {
 	waiting()
 	select {
 	case o.turn <- struct{}{}:
+		pass := sync.OnceFunc(func() { <-o.turn })
+		limit := o.clock.AfterFunc(longestTurn, pass)
 		return func() {
 			select {
 			case <-o.clock.After(turnPause):
 			case <-over:
 			case <-ctx.Done():
 			}
-			<-o.turn
+			limit.Stop()
+			pass()
 		}
 	case <-over:
 	case <-ctx.Done():

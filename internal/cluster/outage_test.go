@@ -36,3 +36,14 @@ func TestCachesTakeTurnsUntilARequestSucceeds(t *testing.T) {
 		}
 	})
 }
+
+func TestARequestThatHangsLosesItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, began := newOutage(clock.RealClock{}), time.Now()
+		defer o.await(t.Context(), func() {})()
+		defer o.await(t.Context(), func() {})()
+		if waited := time.Since(began); waited != longestTurn {
+			t.Errorf("the second request waited %v", waited)
+		}
+	})
+}

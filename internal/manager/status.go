@@ -86,6 +86,10 @@ func (m *Manager) Readiness() []server.Check {
 
 // AwaitListed returns once the controllers have their caches, or at the first that cannot be listed.
 func (m *Manager) AwaitListed(ctx context.Context) error {
+	// Without a server the caches take turns, and the first would learn of it late.
+	if _, err := m.shared.ServerVersion(ctx); err != nil {
+		return err
+	}
 	for _, controller := range m.term.Load().controllers {
 		if err := controller.cluster.AwaitListed(ctx); err != nil {
 			return err
