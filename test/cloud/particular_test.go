@@ -172,6 +172,10 @@ func TestGCERegionalAndMigratedDisks(t *testing.T) {
 	equal(t, "the disk", []any{cloud.Disks()[0].Devices[b.DriverID], cloud.Disks()[0].GiB}, []any{req.Name + "_regional", 3})
 	contains(t, cloud.Disks()[0].Marks, `"team":"shop"`)
 	must(t, disks.DetachDisk(ctx, onB))
+	elsewhere := connect[cloudprovider.Disks](t, "gce", cloud.Config()+"local-zone = europe-west1-b\n")
+	_ = elsewhere.DeleteDisk(ctx, onB.Handle) // either may say that there is no such disk
+	_ = disks.DeleteDisk(ctx, "projects/other/regions/UNSPECIFIED/disks/"+req.Name)
+	equal(t, "disks after their namesakes were deleted", len(cloud.Disks()), 1)
 	must(t, disks.DeleteDisk(ctx, onB.Handle))
 	equal(t, "leftovers", cloud.Leftovers(), nil)
 }

@@ -44,7 +44,14 @@ func (p *provider) locate(ctx context.Context, handle string) (diskRef, error) {
 	if ref.place != unspecified {
 		return ref, nil
 	}
+	if ref.project != p.project {
+		return ref, fmt.Errorf("disk %s is in project %s, which is not searched; label the volume with its zone", ref.name, ref.project)
+	}
 	named, err := p.DisksNamed(ctx, ref.name)
+	// A namesake in another region is somebody else's.
+	named = slices.DeleteFunc(named, func(d cloudprovider.Disk) bool {
+		return !strings.Contains(d.Handle, "/regions/"+p.region+"/") && !strings.Contains(d.Handle, "/zones/"+p.region+"-")
+	})
 	switch {
 	case err != nil:
 		return ref, err

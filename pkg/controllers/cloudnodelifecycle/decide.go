@@ -52,7 +52,8 @@ func (a absence) after(answer error, now time.Time) absence {
 	}
 }
 
+// isGone is false for a node without a provider ID: its machine may just have another name.
 func isGone(node *v1.Node, missing absence, silence, grace time.Duration, now time.Time) bool {
-	return node.DeletionTimestamp == nil && silence >= grace && now.Sub(node.CreationTimestamp.Time) >= youth*grace &&
+	return node.Spec.ProviderID != "" && node.DeletionTimestamp == nil && silence >= grace && now.Sub(node.CreationTimestamp.Time) >= youth*grace &&
 		missing.answers >= leastAnswers && now.Sub(missing.since) >= grace
 }

@@ -37,6 +37,10 @@ func TestNodeIsGoneOnlyIfSilentAndOldAndAlwaysDenied(t *testing.T) {
 			missing = missing.after(replies[answer], now)
 		}
 		node := &v1.Node{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(now.Add(-test.age))}}
+		if isGone(node, missing, test.silence, grace, now) {
+			t.Errorf("%s: a node that was never matched to a machine is gone", name)
+		}
+		node.Spec.ProviderID = "cloud://i-1"
 		if got := isGone(node, missing, test.silence, grace, now); got != test.want {
 			t.Errorf("%s: gone is %v", name, got)
 		}

@@ -49,8 +49,8 @@ func needsOf(nodes []*v1.Node, ranges []netip.Prefix, targetOf func(*v1.Node, ne
 }
 
 // plan fills in the needs, and returns the routes to delete and what the ledger must hold.
-// A route is the cluster's if it is marked so, leads to one of its nodes, or is in the ledger.
-// So is a dead one for a range that one of its nodes holds.
+// A route is the cluster's if it is marked so, or is in the ledger. So is one for
+// a range that one of its nodes holds, if that is dead or leads to another of its nodes.
 func plan(needs []*need, routes []cloudprovider.Route, ranges []netip.Prefix, ledger sets.Set[hop]) (stale []cloudprovider.Route, next sets.Set[hop]) {
 	wanted, targets, held, unclear := sets.New[hop](), sets.New[string](), sets.New[netip.Prefix](), sets.New[netip.Prefix]()
 	for _, n := range needs {
@@ -76,7 +76,7 @@ func plan(needs []*need, routes []cloudprovider.Route, ranges []netip.Prefix, le
 			present.Insert(h)
 		case unclear.Has(route.Destination):
 			next.Insert(earlier...)
-		case route.Marked, targets.Has(route.Target), ledger.Has(h), route.Dead && (len(earlier) > 0 || held.Has(route.Destination)):
+		case route.Marked, ledger.Has(h), route.Dead && len(earlier) > 0, held.Has(route.Destination) && (route.Dead || targets.Has(route.Target)):
 			stale = append(stale, route)
 			next.Insert(earlier...) // until it is seen to be gone
 		default:

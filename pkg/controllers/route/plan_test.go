@@ -29,7 +29,8 @@ func TestOnlyTheClustersOwnRoutesAreDeleted(t *testing.T) {
 	// A route is its range, its target, and what the cloud says of it. The answer is for it, and then for node a.
 	for route, want := range map[string]string{
 		"10.244.1.0/24 a":            "keep exists",
-		"10.244.9.0/24 a":            "delete create",
+		"10.244.9.0/24 a":            "keep create",
+		"10.244.0.0/16 a":            "keep create",
 		"10.244.9.0/24 other":        "keep create",
 		"10.244.9.0/24 other marked": "delete create",
 		"10.244.7.0/24 former":       "delete create",
