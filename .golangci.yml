@@ -20,6 +20,22 @@ linters:
   disable:
     - govet # `make lint` runs go vet itself
   settings:
+    staticcheck:
+      checks:
+        - all
+        # Off by default.
+        - -ST1000
+        - -ST1003
+        - -ST1016
+        - -ST1020
+        - -ST1021
+        - -ST1022
+        # These build the SSA form of every dependency, which for the cloud SDKs takes minutes and 10 GiB.
+        - -S1011
+        - -SA4017
+        - -SA4018
+        - -SA4023
+        - -SA5012
     depguard:
       # Imports run one way: app -> controllers -> (engine, cluster, volume, cloudprovider).
       rules:

@@ -53,7 +53,7 @@ func TestNewLeaderWithALaggingCacheRepeatsNoCreate(t *testing.T) {
 			poke(s, set)
 			requireMade(s, history, 4)
 
-			rescenario.Lease()
+			release()
 			scale(s, set, 5)
 			s.Await(observed(set, 5))
 			requireMade(s, history, 5)
@@ -161,7 +161,7 @@ func TestChangesMissedDuringAnOutageAreFoundByListing(t *testing.T) {
 	expired := s.Proxy.Inject(resumed, proxy.Always, proxy.Refuse(http.StatusGone))
 	s.Delete(lost)
 	s.Proxy.Cut()
-	rescenario.Lease()
+	release()
 	s.Await(scenario.Gone(lost), scenario.Count[*v1.Pod](2))
 	expired.Lift()
 	scale(s, set, 3)
