@@ -7,10 +7,12 @@ LDFLAGS := -s -w -X github.com/trimtab/controller-manager/internal/version.stamp
 # Scenarios mostly wait, so more of them run at once than there are cores.
 # `make lint` has run go vet; with other flags it would analyse every dependency again.
 TEST := $(GO) test -vet=off -count=1 -p 2 -parallel 8 -timeout 20m
+# These would take a cold CI run past its 25 minutes.
+LONG := cloud cpuset embedded failover
 LINT_VERSION := v2.12.2
 
 .DEFAULT_GOAL := help
-.PHONY: help build run test parity lint docs
+.PHONY: help build run test test-long parity lint docs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -23,7 +25,11 @@ run: build ## Start a throwaway cluster on loopback, and tour it
 	@exec bin/sandbox --manager bin/controller-manager --examples examples
 
 test: ## Run unit tests, and scenarios against a real API server
-	$(TEST) ./...
+	@echo 'Leaving to make test-long: $(LONG)'
+	@$(TEST) $$($(GO) list ./... | grep -v $(LONG:%=-e /test/%$$))
+
+test-long: ## Run the scenarios for clouds, CPU pools, the library and failover
+	$(TEST) $(LONG:%=./test/%)
 
 parity: ## Run the same scenarios against the real kube-controller-manager
 	SCENARIO_MANAGER=upstream $(TEST) ./test/...

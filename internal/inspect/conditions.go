@@ -73,7 +73,10 @@ func (e *examination) claim(ctx context.Context, claim *v1.PersistentVolumeClaim
 	}
 	// Had the class still been missing, nobody would have been asked.
 	outdated := regexp.MustCompile(regexp.QuoteMeta(strconv.Quote(volumehelpers.GetPersistentVolumeClaimClass(claim))) + " (is )?not found")
-	if event := e.latestWarning(ctx, "ProvisioningFailed"); event != nil && !outdated.MatchString(event.Message) {
+	failure := func(event *v1.Event) bool {
+		return event.Reason == "ProvisioningFailed" && !outdated.MatchString(event.Message)
+	}
+	if event := e.latestWarningThat(ctx, failure); event != nil {
 		e.add(obstacle{Result: engine.Waiting(nil, "its provisioner fails: %s", event.Message).Needs("remove the cause that the provisioner names")})
 	}
 }

@@ -68,7 +68,11 @@ func replicaFailure(o cluster.Object) (message string, since time.Time) {
 }
 
 // latestWarning returns the object's last warning of one of the reasons, or nil.
-func (e *examination) latestWarning(ctx context.Context, reasons ...string) (latest *v1.Event) {
+func (e *examination) latestWarning(ctx context.Context, reasons ...string) *v1.Event {
+	return e.latestWarningThat(ctx, func(event *v1.Event) bool { return slices.Contains(reasons, event.Reason) })
+}
+
+func (e *examination) latestWarningThat(ctx context.Context, matters func(*v1.Event) bool) (latest *v1.Event) {
 	namespace := cmp.Or(e.object.GetNamespace(), metav1.NamespaceDefault)
 	if _, known := e.warnings[namespace]; !known {
 		e.warnings[namespace] = nil
@@ -79,7 +83,7 @@ func (e *examination) latestWarning(ctx context.Context, reasons ...string) (lat
 	at := func(event *v1.Event) time.Time { return cmp.Or(event.LastTimestamp.Time, event.EventTime.Time) }
 	for i := range e.warnings[namespace] {
 		event := &e.warnings[namespace][i]
-		if event.InvolvedObject.UID == e.object.GetUID() && slices.Contains(reasons, event.Reason) && (latest == nil || !at(event).Before(at(latest))) {
+		if event.InvolvedObject.UID == e.object.GetUID() && matters(event) && (latest == nil || !at(event).Before(at(latest))) {
 			latest = event
 		}
 	}

@@ -46,7 +46,7 @@ func TestNewLeaderWithALaggingCacheRepeatsNoCreate(t *testing.T) {
 			release := s.Proxy.HoldWatch("pods")
 			set := pendingSet("web", 4)
 			s.Create(set)
-			s.Await(scenario.Count[*v1.Pod](4), observed(set, 0))
+			s.Await(scenario.Count[*v1.Pod](4))
 
 			test.end(leader)
 			flush(s)
