@@ -8,7 +8,7 @@ LDFLAGS := -s -w -X github.com/trimtab/controller-manager/internal/version.stamp
 # `make lint` has run go vet; with other flags it would analyse every dependency again.
 TEST := $(GO) test -vet=off -count=1 -p 2 -parallel 8 -timeout 20m
 # These would take a cold CI run past its 25 minutes.
-LONG := cloud cpuset embedded failover
+LONG := cloud cpuset embedded failover inspect swap
 LINT_VERSION := v2.12.2
 
 .DEFAULT_GOAL := help
@@ -28,7 +28,7 @@ test: ## Run unit tests, and scenarios against a real API server
 	@echo 'Leaving to make test-long: $(LONG)'
 	@$(TEST) $$($(GO) list ./... | grep -v $(LONG:%=-e /test/%$$))
 
-test-long: ## Run the scenarios for clouds, CPU pools, the library and failover
+test-long: ## Run the scenarios that CI has no time for
 	$(TEST) $(LONG:%=./test/%)
 
 parity: ## Run the same scenarios against the real kube-controller-manager
