@@ -13,7 +13,11 @@ import (
 	"k8s.io/utils/clock"
 )
 
-const eventRetryPause = time.Second
+const (
+	eventRetryPause = time.Second
+	// eventsRemembered bounds what is kept to recognise repeats. client-go's 4,096 would outweigh a small cluster's caches.
+	eventsRemembered = 1024
+)
 
 // events queues a term's events. client-go's broadcaster merges repeats, retries,
 // and drops what does not fit its queue rather than block a controller.
@@ -24,7 +28,7 @@ type events struct {
 func (e *events) start(ctx context.Context, client corev1client.EventInterface, clock clock.WithDelayedExecution) {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithSleepDuration(eventRetryPause),
 		// The default key lets a flood of one reason silence an object's first warning.
-		record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: func(e *v1.Event) string {
+		record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: eventsRemembered, SpamKeyFunc: func(e *v1.Event) string {
 			return string(e.InvolvedObject.UID) + "/" + e.InvolvedObject.Name + "/" + e.Reason
 		}}))
 	broadcaster.StartRecordingToSink(eventSink{ctx: ctx, client: client})

@@ -106,6 +106,7 @@ func TestStorySurvivesFaults(t *testing.T) {
 					fault := faults[deck[0]]
 					deck = deck[1:]
 					t.Logf("%s, under %s", chapter.name, fault.name)
+					r.leader() // a replica that is still starting needs the server, as upstream does
 					fault.around(r, chapter.act)
 					r.Await(chapter.settled...)
 				}
