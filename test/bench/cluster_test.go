@@ -115,11 +115,10 @@ func (l *lab) twin(model *v1.Pod, namespace, node string) *v1.Pod {
 // growTo has a manager roll out the first 2,000 pods, and copies the rest from them.
 func (l *lab) growTo(pods int) {
 	l.progress("Growing the cluster to %d pods", pods)
-	first := l.nodes
-	l.addNodes(pods/podsPerNode, func(*v1.Node) {})
 	namespaces := []*scenario.Scenario{l.Scenario}
 	if l.model == nil {
 		l.model, l.pods = l.In(l.NewNamespace()), 2*appsPerNamespace*podsPerApp
+		l.addNodes(l.pods/podsPerNode, func(*v1.Node) {})
 		m := l.start(scenario.Trimtab)
 		l.createAll(l.Namespace, apps())
 		l.createAll(l.model.Namespace, apps())
@@ -130,8 +129,9 @@ func (l *lab) growTo(pods int) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, simulator.BehaviorAnnotation, string(simulator.Manual))
 			return l.Client.Update(l.Context(), pod)
 		})
-		first = l.nodes
 	}
+	first := l.nodes
+	l.addNodes(pods/podsPerNode, func(*v1.Node) {})
 	deployments, sets := scenario.List[*appsv1.Deployment](l.model), scenario.List[*appsv1.ReplicaSet](l.model)
 	models := scenario.List[*v1.Pod](l.model)
 	for ; l.pods < pods; l.pods += len(models) {
