@@ -12,7 +12,7 @@ LONG := cloud cpuset embedded failover inspect swap
 LINT_VERSION := v2.12.2
 
 .DEFAULT_GOAL := help
-.PHONY: help build run test test-long parity lint docs
+.PHONY: help build run test test-long parity lint lint-example docs
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,6 +38,9 @@ lint: bin/golangci-lint-$(LINT_VERSION) ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt -w on: $$unformatted"; exit 1; }
 	$(GO) vet -tags e2e,chaos,bench,volumebench ./...
 	$< run ./...
+
+# As a module of its own, it has every dependency analysed again, which CI has no time for.
+lint-example: bin/golangci-lint-$(LINT_VERSION) ## Lint examples/envtest
 	cd examples/envtest && $(GO) vet . && ../../$< run --config ../../.golangci.yml .
 
 docs: ## Regenerate docs/flags.md
