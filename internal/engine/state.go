@@ -28,6 +28,7 @@ const (
 type keyState struct {
 	uid         types.UID
 	journal     *cluster.Journal
+	borrowed    bool // the journal holds only what was written for an object that has gone
 	failures    int
 	restarts    int
 	last        verdict
@@ -61,8 +62,8 @@ func (l *loop[K]) begin(key K) (_ *keyState, ready bool) {
 	defer l.mu.Unlock()
 	state := l.stateOf(key)
 	if state.uid != uid {
-		successor := &keyState{uid: uid, journal: &cluster.Journal{}}
-		if uid == "" || state.uid == "" {
+		successor := &keyState{uid: uid, journal: &cluster.Journal{}, borrowed: uid == ""}
+		if uid == "" || state.uid == "" && !state.borrowed {
 			// Tidying up after an object must see what was written for it, and the reverse.
 			successor.journal = state.journal
 		}
@@ -79,6 +80,7 @@ func (l *loop[K]) begin(key K) (_ *keyState, ready bool) {
 		l.Add(key)
 	})
 	if !state.parked {
+		state.borrowed = false
 		state.stopTimer() // this reconcile decides anew when the next is due
 	}
 	return state, !state.parked

@@ -146,11 +146,19 @@ func TestRecreatedSetInheritsNoPendingWrites(t *testing.T) {
 	s.Create(set)
 	s.Await(scenario.Count[*v1.Pod](1))
 
+	// The manager hears of the deletion and of the successor at once.
 	release := s.Proxy.HoldWatch("replicasets")
 	s.Delete(set)
-	s.Create(pendingSet("web", 2))
+	set = pendingSet("web", 2)
+	s.Create(set)
 	release()
 	s.Await(scenario.Count[*v1.Pod](3))
+
+	// It comes to the key while there is no such set.
+	s.Delete(set)
+	flush(s)
+	s.Create(pendingSet("web", 3))
+	s.Await(scenario.Count[*v1.Pod](6))
 }
 
 func TestRefusalCostsOneRequestForEachTry(t *testing.T) {
