@@ -79,12 +79,24 @@ func Lock(path string) (unlock func(), _ error) {
 	return unlock, nil
 }
 
-// FreePort returns a loopback port that was free a moment ago.
+// FreePort returns a loopback port for a process that is about to listen on it.
 func FreePort() (int, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return 0, fmt.Errorf("find a free port: %w", err)
 	}
 	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port, nil
+	// A connection that this end closes first lingers for a minute. Meanwhile
+	// the kernel gives the port only to whoever asks for it by number.
+	address := listener.Addr().(*net.TCPAddr)
+	far, err := net.DialTCP("tcp", nil, address)
+	if err != nil {
+		return 0, fmt.Errorf("reserve port %d: %w", address.Port, err)
+	}
+	defer far.Close()
+	near, err := listener.Accept()
+	if err != nil {
+		return 0, fmt.Errorf("reserve port %d: %w", address.Port, err)
+	}
+	return address.Port, near.Close()
 }
