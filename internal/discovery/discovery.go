@@ -29,10 +29,15 @@ func (r Resource) Supports(verbs ...string) bool {
 	return !slices.ContainsFunc(verbs, func(verb string) bool { return !slices.Contains(r.Verbs, verb) })
 }
 
-// Lasting reports whether the resource's objects are worth watching: they can
-// be watched and deleted, and are not events, which are many and expire by themselves.
-func (r Resource) Lasting() bool {
-	return r.Supports("list", "watch", "delete") && (r.Kind != "Event" || r.Group != "" && r.Group != "events.k8s.io")
+// Lasting returns the resources whose objects are worth watching: they can be
+// watched and deleted, and are not events, which are many and expire by themselves.
+func Lasting(resources []Resource) (apis []cluster.API) {
+	for _, r := range resources {
+		if r.Supports("list", "watch", "delete") && (r.Kind != "Event" || r.Group != "" && r.Group != "events.k8s.io") {
+			apis = append(apis, r.API)
+		}
+	}
+	return apis
 }
 
 // Served is what the server said that it has.

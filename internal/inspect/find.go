@@ -120,13 +120,8 @@ func (in *Inspector) discover(ctx context.Context) discovery.Served {
 	return *in.served
 }
 
-func (in *Inspector) lasting(ctx context.Context) (apis []cluster.API) {
-	for _, r := range in.discover(ctx).Resources {
-		if r.Lasting() {
-			apis = append(apis, r.API)
-		}
-	}
-	return apis
+func (in *Inspector) lasting(ctx context.Context) []cluster.API {
+	return discovery.Lasting(in.discover(ctx).Resources)
 }
 
 // contentsOf returns the metadata of every object in the namespace, or in the cluster for the empty one.

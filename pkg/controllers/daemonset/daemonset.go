@@ -111,8 +111,5 @@ func (r reconciler) writeStatus(ctx context.Context, set *appsv1.DaemonSet, stat
 		_, err := r.sets.UpdateStatus(ctx, set, func(set *appsv1.DaemonSet) { set.Status = status })
 		return cluster.IgnoreGone(err)
 	}
-	if status.ObservedGeneration != set.Status.ObservedGeneration || status.NumberUnavailable == 0 {
-		return write()
-	}
-	return engine.Coalesce(ctx, write)
+	return engine.CoalesceIf(ctx, status.ObservedGeneration == set.Status.ObservedGeneration && status.NumberUnavailable > 0, write)
 }

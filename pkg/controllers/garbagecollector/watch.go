@@ -29,15 +29,7 @@ type collector struct {
 
 // warm starts on a standby the watches that follow will want.
 func (gc *collector) warm(ctx context.Context) {
-	gc.follower.Run(ctx, func(resources []discovery.Resource) {
-		var apis []cluster.API
-		for _, r := range resources {
-			if r.Lasting() {
-				apis = append(apis, r.API)
-			}
-		}
-		gc.cluster.Follow(apis)
-	})
+	gc.follower.Run(ctx, func(resources []discovery.Resource) { gc.cluster.Follow(discovery.Lasting(resources)) })
 }
 
 // follow keeps a watch on every resource that can be collected.
@@ -45,17 +37,12 @@ func (gc *collector) follow(ctx context.Context, q engine.Queue[item]) {
 	gc.follower.Run(ctx, func(resources []discovery.Resource) {
 		former := gc.graph.Load()
 		g := &graph{kinds: map[schema.GroupKind]discovery.Resource{}, watched: map[schema.GroupKind]*watched{}}
-		var apis []cluster.API
 		for _, r := range resources {
-			if _, taken := g.kinds[r.GroupKind()]; taken && !r.Supports("list") {
-				continue
-			}
-			g.kinds[r.GroupKind()] = r
-			if r.Lasting() {
-				apis = append(apis, r.API)
+			if _, taken := g.kinds[r.GroupKind()]; !taken || r.Supports("list") {
+				g.kinds[r.GroupKind()] = r
 			}
 		}
-		for _, view := range gc.cluster.Follow(apis) {
+		for _, view := range gc.cluster.Follow(discovery.Lasting(resources)) {
 			kind := schema.GroupKind{Group: view.API().Group, Kind: view.API().Kind}
 			if g.watched[kind] = former.watched[kind]; g.watched[kind] == nil || g.watched[kind].API() != view.API() {
 				g.watched[kind] = &watched{View: view, kind: kind, since: gc.cluster.Clock().Now()}

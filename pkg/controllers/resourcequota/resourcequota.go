@@ -57,12 +57,7 @@ func (r *reconciler) follow(ctx context.Context, q engine.Queue[cluster.Key]) {
 		}
 	}
 	r.follower.Run(ctx, func(resources []discovery.Resource) {
-		var apis []cluster.API
-		for _, resource := range resources {
-			if resource.Namespaced && resource.Lasting() {
-				apis = append(apis, resource.API)
-			}
-		}
+		apis := slices.DeleteFunc(discovery.Lasting(resources), func(api cluster.API) bool { return !api.Namespaced })
 		next, former := views{}, subscriptions
 		subscriptions = nil
 		for _, view := range r.cluster.Follow(apis) {

@@ -226,9 +226,7 @@ func (r reconciler) writeStatus(ctx context.Context, set *appsv1.StatefulSet, st
 		return cluster.IgnoreGone(err)
 	}
 	// The revisions in the status decide what new pods are made from.
-	if old := &set.Status; old.ObservedGeneration != status.ObservedGeneration || old.CurrentRevision != status.CurrentRevision ||
-		status.AvailableReplicas == ptr.Deref(set.Spec.Replicas, 1) {
-		return write()
-	}
-	return engine.Coalesce(ctx, write)
+	urgent := set.Status.ObservedGeneration != status.ObservedGeneration || set.Status.CurrentRevision != status.CurrentRevision ||
+		status.AvailableReplicas == ptr.Deref(set.Spec.Replicas, 1)
+	return engine.CoalesceIf(ctx, !urgent, write)
 }
