@@ -106,7 +106,12 @@ func TestHostPathVolumeIsScrubbedByTheMountedTemplate(t *testing.T) {
 
 	systemPods := scenario.Record[*v1.Pod](s.In("kube-system"))
 	s.Delete(claim)
-	s.Await(scenario.Has(volume, "no claim", func(pv *v1.PersistentVolume) bool { return pv.Status.Phase == v1.VolumeAvailable }))
+	s.Await(scenario.Has(volume, "an outcome", func(pv *v1.PersistentVolume) bool {
+		if pv.Status.Phase == v1.VolumeFailed {
+			t.Fatal(pv.Status.Message)
+		}
+		return pv.Status.Phase == v1.VolumeAvailable
+	}))
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Errorf("the volume still holds %v (%v)", left, err)
 	}

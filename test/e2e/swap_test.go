@@ -3,10 +3,10 @@
 package e2e
 
 import (
-	"maps"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,8 +58,8 @@ func TestUpstreamIsSwappedInAndOutWithNoContainerRestarted(t *testing.T) {
 			scenario.Has(db, "a status", func(d *appsv1.StatefulSet) bool { return d.Status.ObservedGeneration == d.Generation }),
 			scenario.Has(agent, "a status", func(d *appsv1.DaemonSet) bool { return d.Status.ObservedGeneration == d.Generation }))
 		s.Require(scenario.ReadyPods(3), scenario.Count[*appsv1.ReplicaSet](1), scenario.Count[*appsv1.ControllerRevision](2))
-		if now := containers(s); !maps.Equal(before, now) {
-			t.Fatalf("under %s the containers went from %v to %v", image, before, now)
+		if diff := cmp.Diff(before, containers(s)); diff != "" {
+			t.Errorf("under %s the containers changed (-before +after):\n%s", image, diff)
 		}
 	}
 	upgrade := strings.Fields("upgrade node phase control-plane --certificate-renewal=false --etcd-upgrade=false --patches /etc/kubernetes/patches")

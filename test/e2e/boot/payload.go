@@ -49,17 +49,20 @@ func writePayload(ctx context.Context, dir, root string, binaries sandbox.Binari
 
 // stockImages wraps the binaries at hand as the images that a cluster needs.
 func stockImages(root string, binaries sandbox.Binaries) (images []release.Image, _ error) {
-	// Even the Kubernetes binaries that ldd calls static ask for the loader.
-	var libc []release.File
-	for to, from := range map[string]string{"lib64": "ld-linux-x86-64.so.2", "lib/x86_64-linux-gnu": "libc.so.6"} {
-		files, err := release.Copy(filepath.Join(root, "usr/lib/x86_64-linux-gnu", from), to+"/"+from)
+	// Even the Kubernetes binaries that ldd calls static ask for the loader. All after libc are for find.
+	var libraries []release.File
+	for name := range strings.FieldsSeq("lib64/ld-linux-x86-64.so.2 lib/libc.so.6 lib/libm.so.6 lib/libselinux.so.1 lib/libpcre2-8.so.0") {
+		files, err := release.Copy(filepath.Join(root, "usr/lib/x86_64-linux-gnu", filepath.Base(name)), name)
 		if err != nil {
 			return nil, err
 		}
-		libc = append(libc, files...)
+		libraries = append(libraries, files...)
 	}
 	busybox := filepath.Join(root, "usr/bin/busybox")
-	programs := map[string]string{etcdImage: filepath.Join(root, "usr/bin/etcd"), pauseImage: busybox, "localhost/busybox:1": busybox}
+	programs := map[string]string{
+		etcdImage: filepath.Join(root, "usr/bin/etcd"), pauseImage: busybox, "localhost/busybox:1": busybox,
+		"localhost/find:1": filepath.Join(root, "usr/bin/find"), // for the scrubber: Debian's busybox has no -delete
+	}
 	for _, name := range []string{"kube-apiserver", "kube-scheduler", "kube-controller-manager"} {
 		path, err := binaries.Path(name)
 		if err != nil {
@@ -75,11 +78,11 @@ func stockImages(root string, binaries sandbox.Binaries) (images []release.Image
 		image := release.Image{Reference: reference, Uncompressed: true}
 		if path == busybox {
 			image.Entrypoint = []string{"sleep", "1000000"}
-			for _, applet := range strings.Fields("sh sleep find cat grep") {
+			for _, applet := range strings.Fields("sh sleep cat grep") {
 				files = append(files, release.File{Path: "bin/" + applet, Mode: 0o777, Link: "busybox"})
 			}
 		}
-		image.Files = map[release.Arch][]release.File{"amd64": slices.Concat(files, libc)}
+		image.Files = map[release.Arch][]release.File{"amd64": slices.Concat(files, libraries)}
 		images = append(images, image)
 	}
 	return images, nil

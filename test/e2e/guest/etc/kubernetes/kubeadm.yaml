@@ -19,7 +19,10 @@ encryptionAlgorithm: ECDSA-P256
 apiServer:
   extraEnvs: &lazy [{name: GOGC, value: "off"}, {name: GOMEMLIMIT, value: 900MiB}]
   extraArgs: [{name: enable-priority-and-fairness, value: "false"}, {name: watch-cache, value: "false"}]
-scheduler: {extraEnvs: *lazy}
+scheduler:
+  extraEnvs: *lazy
+  # It would exit whenever the emulated cores are too busy to renew its Lease.
+  extraArgs: [{name: leader-elect, value: "false"}]
 etcd:
   local: {imageTag: 3.5.16-0, extraEnvs: *lazy}
 controllerManager:
