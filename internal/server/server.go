@@ -5,7 +5,6 @@ package server
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/pprof"
 	"runtime"
@@ -40,7 +39,7 @@ func Start(ctx context.Context, s *options.CMServer, subject Subject) (stopped <
 		return ctx.Done(), nil
 	}
 	settings := *s.SecureServing // applying them stores a listener and a certificate in them
-	if err := settings.MaybeDefaultWithSelfSignedCerts("localhost", nil, []net.IP{net.IPv4(127, 0, 0, 1)}); err != nil {
+	if err := selfSign(&settings); err != nil {
 		return nil, fmt.Errorf("make a self-signed serving certificate: %w", err)
 	}
 	var serving *apiserver.SecureServingInfo
