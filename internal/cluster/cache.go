@@ -162,7 +162,7 @@ type sink struct{ *cache }
 func (s sink) Add(o any) error { return s.Update(o) }
 
 func (s sink) Update(o any) error {
-	object := s.kind.shrink(o.(Object), s.shared.pods)
+	object := s.kind.shrink(o.(Object), s.shared.sharing)
 	s.store.apply(KeyOf(object), object, VersionOf(object))
 	return nil
 }

@@ -44,7 +44,7 @@ type Cluster struct {
 func (t *Term) For(identity Identity) (*Cluster, error) {
 	c := &Cluster{shared: t.shared, term: t, identity: identity, client: t.shared.clientFor(identity)}
 	var err error
-	if c.writer, err = t.shared.restClient(c.client, cutting(t.shared.codecs)); err != nil {
+	if c.writer, err = t.shared.restClient(c.client, wholeCodecs()); err != nil {
 		return nil, fmt.Errorf("set up the client of %s: %w", identity.Component, err)
 	}
 	return c, nil

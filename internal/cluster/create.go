@@ -50,7 +50,7 @@ func (v View[T]) create(ctx context.Context, object Whole, purpose string) (crea
 	req := v.request(http.MethodPost, object.GetNamespace()).SetHeader("Content-Type", runtime.ContentTypeProtobuf).Body(body)
 	created, err = v.store(ctx, req, inDoubt)
 	if v.cluster.shared.pretends(err) {
-		return v.cache.kind.shrink(object, v.cluster.shared.pods).(T), nil
+		return v.cache.kind.shrink(object, v.cluster.shared.sharing).(T), nil
 	}
 	if err == nil || OutcomeUnknown(err) {
 		journal.dropDoubt(earlier) // settled, or replaced by the new doubt

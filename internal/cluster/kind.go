@@ -4,7 +4,9 @@ import (
 	"path"
 	"sync"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -70,14 +72,30 @@ func (k kind) accept(list bool) string {
 	return runtime.ContentTypeProtobuf + as + "," + runtime.ContentTypeJSON + as
 }
 
+// decoder reads the replies. Only a whole kind gets all of a pod's fields.
+func (k kind) decoder() runtime.Decoder {
+	if k.form == whole {
+		return wholeCodecs()
+	}
+	return cuttingCodecs()
+}
+
 // shrink turns an object fresh off the wire into what the cache keeps of it.
-func (k kind) shrink(o Object, pods *podCompactor) Object {
+func (k kind) shrink(o Object, shared sharing) Object {
 	o.SetManagedFields(nil)
 	switch o := o.(type) {
 	case *v1.Pod:
 		if k.form == trimmed {
-			return pods.compact(o)
+			return shared.pods.compact(o)
 		}
+	case *appsv1.Deployment:
+		shared.shareTemplate(&o.Spec.Template.Spec)
+	case *appsv1.ReplicaSet:
+		shared.shareTemplate(&o.Spec.Template.Spec)
+	case *discoveryv1.EndpointSlice:
+		shareWithinSlice(o)
+	case *v1.Endpoints:
+		shareWithinEndpoints(o)
 	case *v1.Node:
 		o.Status.Images = nil
 	case *metav1.PartialObjectMetadata:

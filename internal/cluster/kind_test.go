@@ -13,7 +13,7 @@ import (
 func TestComparingLeavesACachedObjectUntouched(t *testing.T) {
 	set := &appsv1.ReplicaSet{}
 	set.Spec.Template.Spec.Volumes = []v1.Volume{{VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("64Mi"))}}}}
-	cached := kind{form: whole}.shrink(set, nil).(*appsv1.ReplicaSet)
+	cached := kind{form: whole}.shrink(set, newSharing()).(*appsv1.ReplicaSet)
 	before := cached.DeepCopy()
 	if !SameEncoding(cached, cached.DeepCopy()) || !reflect.DeepEqual(cached, before) {
 		t.Error("the object differs from its copy, or was changed by the comparison")

@@ -42,14 +42,13 @@ func (s *Shared) list(ctx context.Context, k kind, q Query) (objects []Object, r
 		q.Namespace = k.namespace
 	}
 	for {
-		page, err := s.readerOf(k).Get().AbsPath(k.path(q.Namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
-			SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Do(ctx).Get()
+		page, err := s.page(ctx, k, q.Namespace, options)
 		if err != nil {
 			return nil, "", fmt.Errorf("list %s: %w", k, err)
 		}
 		// Items are copied out, or one survivor would pin its whole page.
 		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
-			objects = append(objects, k.shrink(item.(Object), s.pods))
+			objects = append(objects, k.shrink(item.(Object), s.sharing))
 			return nil
 		})
 		if err != nil {
@@ -60,6 +59,13 @@ func (s *Shared) list(ctx context.Context, k kind, q Query) (objects []Object, r
 			return objects, list.GetResourceVersion(), nil
 		}
 	}
+}
+
+func (s *Shared) page(ctx context.Context, k kind, namespace string, options metav1.ListOptions) (runtime.Object, error) {
+	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	return fetch(ctx, s.reader.Get().AbsPath(k.path(namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion), k.decoder())
 }
 
 // live returns the object as the server has it now, or nil.

@@ -1,11 +1,10 @@
 package cluster
 
 import (
-	"bytes"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"k8s.io/apimachinery/pkg/runtime"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -37,13 +36,9 @@ var (
 	}
 )
 
-// envelopes maps how the server's encoding of a kind begins to the cuts in what follows.
-var envelopes = []struct {
-	prefix []byte
-	cuts   cuts
-}{
-	{[]byte("k8s\x00\x0a\x09\x0a\x02v1\x12\x03Pod"), cuts{2: podCuts}},
-	{[]byte("k8s\x00\x0a\x0d\x0a\x02v1\x12\x07PodList"), cuts{2: {2: podCuts}}},
+var cutsByKind = map[schema.GroupVersionKind]cuts{
+	v1.SchemeGroupVersion.WithKind("Pod"):     podCuts,
+	v1.SchemeGroupVersion.WithKind("PodList"): {2: podCuts},
 }
 
 // appendCut appends the message without the cuts. It reports false for a malformed one.
@@ -70,35 +65,4 @@ func (c cuts) appendCut(out, message []byte) (_ []byte, ok bool) {
 		}
 	}
 	return out, true
-}
-
-// cuttingSerializer decodes pods only as far as compact reads them, and all else in full.
-type cuttingSerializer struct{ runtime.Serializer }
-
-func (s cuttingSerializer) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	for _, e := range envelopes {
-		if rest, is := bytes.CutPrefix(data, e.prefix); is {
-			if cut, ok := e.cuts.appendCut(append(make([]byte, 0, len(data)/3), e.prefix...), rest); ok {
-				data = cut
-			}
-		}
-	}
-	return s.Serializer.Decode(data, defaults, into)
-}
-
-type cuttingCodecs struct {
-	runtime.NegotiatedSerializer
-	mediaTypes []runtime.SerializerInfo
-}
-
-func (c cuttingCodecs) SupportedMediaTypes() []runtime.SerializerInfo { return c.mediaTypes }
-
-func cutting(codecs runtime.NegotiatedSerializer) runtime.NegotiatedSerializer {
-	mediaTypes := slices.Clone(codecs.SupportedMediaTypes())
-	for i, info := range mediaTypes {
-		if info.MediaType == runtime.ContentTypeProtobuf {
-			mediaTypes[i].Serializer = cuttingSerializer{info.Serializer}
-		}
-	}
-	return cuttingCodecs{NegotiatedSerializer: codecs, mediaTypes: mediaTypes}
 }

@@ -44,7 +44,7 @@ func TestCutPodsCompactAsWholeOnesDo(t *testing.T) {
 		}
 		one, list := onTheWire(t, &pod, "Pod"), onTheWire(t, &v1.PodList{Items: []v1.Pod{pod, pod}}, "PodList")
 		want := CompactPod(decoded[*v1.Pod](t, wholeSerializer, one))
-		cutter := cuttingSerializer{wholeSerializer}
+		cutter := cuttingCodecs()
 		for _, cut := range []*v1.Pod{decoded[*v1.Pod](t, cutter, one), &decoded[*v1.PodList](t, cutter, list).Items[1]} {
 			if got := CompactPod(cut); !reflect.DeepEqual(got, want) || cut.Spec.Containers[len(cut.Spec.Containers)-1].Image != "" {
 				t.Fatalf("seed %d: nothing was cut, or too much: got %+v, want %+v", seed, got, want)
@@ -58,7 +58,7 @@ func TestCutPodsCompactAsWholeOnesDo(t *testing.T) {
 
 // BenchmarkFeedPodCache takes pods from their bytes into a cache with all its indexes.
 func BenchmarkFeedPodCache(b *testing.B) {
-	for name, decoder := range map[string]runtime.Decoder{"cut": cuttingSerializer{wholeSerializer}, "whole": wholeSerializer} {
+	for name, decoder := range map[string]runtime.Decoder{"cut": cuttingCodecs(), "whole": wholeSerializer} {
 		for _, pods := range []int{15000, 150000} {
 			b.Run(fmt.Sprint(name, "/", pods), func(b *testing.B) {
 				replica, wire := replicas(b, 20), make([][]byte, pods)

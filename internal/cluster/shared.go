@@ -10,7 +10,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -41,13 +40,12 @@ type Options struct {
 type Shared struct {
 	options     Options
 	clock       clock.WithTickerAndDelayedExecution
-	codecs      runtime.NegotiatedSerializer
 	protobuf    runtime.Encoder
 	transports  *transports
 	reader      *rest.RESTClient // it cuts pods down
 	wholeReader *rest.RESTClient
 	eventClient corev1client.EventInterface
-	pods        *podCompactor
+	sharing     sharing
 	writes      writeMetrics
 	watchdog    watchdog
 	outage      *outage
@@ -65,9 +63,8 @@ func NewShared(options Options) (*Shared, error) {
 	s := &Shared{
 		options:   options,
 		clock:     options.Clock,
-		codecs:    serializer.NewCodecFactory(codecScheme()).WithoutConversion(),
 		protobuf:  protobuf.NewSerializer(codecScheme(), codecScheme()),
-		pods:      newPodCompactor(),
+		sharing:   newSharing(),
 		outage:    newOutage(options.Clock),
 		writes:    newWriteMetrics(options.Metrics, options.Clock),
 		caches:    map[kind]*cache{},

@@ -169,11 +169,11 @@ func TestEveryTypedKindIsKnownToTheCodec(t *testing.T) {
 func TestShrinkingDropsWhatNoControllerReads(t *testing.T) {
 	meta := metav1.ObjectMeta{Annotations: map[string]string{v1.LastAppliedConfigAnnotation: "secret"}, ManagedFields: make([]metav1.ManagedFieldsEntry, 1)}
 	secrets := kindFor(API{GroupVersionResource: v1.SchemeGroupVersion.WithResource("secrets"), Kind: "Secret", Namespaced: true})
-	secret := secrets.shrink(&metav1.PartialObjectMetadata{ObjectMeta: meta}, nil)
+	secret := secrets.shrink(&metav1.PartialObjectMetadata{ObjectMeta: meta}, sharing{})
 	if secrets.form != metadata || secret.GetAnnotations() != nil || secret.GetManagedFields() != nil || KindOf(secret).Kind != "Secret" {
 		t.Errorf("a Secret is cached as %+v", secret)
 	}
-	node := kind{}.shrink(&v1.Node{ObjectMeta: meta, Status: v1.NodeStatus{Images: make([]v1.ContainerImage, 1)}}, nil).(*v1.Node)
+	node := kind{}.shrink(&v1.Node{ObjectMeta: meta, Status: v1.NodeStatus{Images: make([]v1.ContainerImage, 1)}}, sharing{}).(*v1.Node)
 	if node.Status.Images != nil || node.ManagedFields != nil || node.Annotations == nil {
 		t.Errorf("a Node is cached as %+v", node)
 	}

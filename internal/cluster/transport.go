@@ -57,10 +57,10 @@ func (s *Shared) connect() error {
 	s.transports = t
 
 	ordinary := s.gated(gate.Ordinary, "shared-informers", t.manager)
-	if s.reader, err = s.restClient(ordinary, cutting(s.codecs)); err != nil {
+	if s.reader, err = s.restClient(ordinary, cuttingCodecs()); err != nil {
 		return err
 	}
-	if s.wholeReader, err = s.restClient(ordinary, s.codecs); err != nil {
+	if s.wholeReader, err = s.restClient(ordinary, wholeCodecs()); err != nil {
 		return err
 	}
 	// A node's health must not wait for a slot behind ordinary writes, not even to get its account.
@@ -78,7 +78,7 @@ func (s *Shared) connect() error {
 	return nil
 }
 
-// readerOf returns the client for the kind's lists and watches. The usual one cuts fields out of pods.
+// readerOf returns the client for the kind's watches. The usual one cuts fields out of pods.
 func (s *Shared) readerOf(k kind) *rest.RESTClient {
 	if k.form == whole {
 		return s.wholeReader

@@ -39,32 +39,30 @@ func (v View[T]) request(method, namespace string, rest ...string) *rest.Request
 		SetHeader("Accept", v.cache.kind.accept(false)).MaxRetries(0)
 }
 
-// send makes a write and notes in the journal if its outcome is unknown.
-func (v View[T]) send(ctx context.Context, req *rest.Request, inDoubt *doubt) (rest.Result, error) {
+// send makes a write and notes in the journal if its outcome is unknown. Without a decoder it returns no reply.
+func (v View[T]) send(ctx context.Context, req *rest.Request, decoder runtime.Decoder, inDoubt *doubt) (runtime.Object, error) {
 	pass := passOf(ctx)
 	if pass.Stale() {
-		return rest.Result{}, ErrStale
+		return nil, ErrStale
 	}
-	result := req.Do(ctx)
-	err := result.Error()
+	reply, err := fetch(ctx, req, decoder)
 	if OutcomeUnknown(err) {
 		pass.journal.addDoubt(inDoubt)
 		v.cluster.term.doubted(v.cache)
 	}
-	return result, err
+	return reply, err
 }
 
 // store makes a write that returns the object, and has the key wait for it.
 func (v View[T]) store(ctx context.Context, req *rest.Request, inDoubt *doubt) (written T, _ error) {
-	result, err := v.send(ctx, req, inDoubt)
+	reply, err := v.send(ctx, req, v.cache.kind.decoder(), inDoubt)
 	if err != nil {
 		return written, err
 	}
-	reply, err := result.Get()
 	object, ok := reply.(Object)
 	if !ok {
 		passOf(ctx).journal.addDoubt(inDoubt)
-		return written, errors.Join(fmt.Errorf("the reply to a write of %s is no object", inDoubt.key), err)
+		return written, fmt.Errorf("the reply to a write of %s is no object", inDoubt.key)
 	}
 	w := wait{version: VersionOf(object)}
 	if object.GetDeletionTimestamp() != nil && len(object.GetFinalizers()) == 0 {
@@ -74,14 +72,14 @@ func (v View[T]) store(ctx context.Context, req *rest.Request, inDoubt *doubt) (
 	}
 	passOf(ctx).journal.await(v.cache, w)
 	v.cluster.term.wrote(v.cache, w.version)
-	return v.cache.kind.shrink(object, v.cluster.shared.pods).(T), nil
+	return v.cache.kind.shrink(object, v.cluster.shared.sharing).(T), nil
 }
 
 func (v View[T]) doubtAbout(o Object) *doubt { return &doubt{cache: v.cache, key: KeyOf(o)} }
 
 // encode returns the object as protobuf, which the server takes for every built-in type.
 func (v View[T]) encode(o runtime.Object) ([]byte, error) {
-	return runtime.Encode(v.cluster.shared.codecs.EncoderForVersion(v.cluster.shared.protobuf, v.cache.kind.GroupVersion()), o)
+	return runtime.Encode(wholeCodecs().EncoderForVersion(v.cluster.shared.protobuf, v.cache.kind.GroupVersion()), o)
 }
 
 // Update applies edit to a copy of the object and writes that, unless nothing
@@ -161,7 +159,7 @@ func (v View[T]) Delete(ctx context.Context, object T, opts ...DeleteOption) err
 		opt(object, options)
 	}
 	req := v.request(http.MethodDelete, object.GetNamespace(), object.GetName()).Body(options)
-	_, err := v.send(v.intend(ctx, "delete", KeyOf(object), nil), req, v.doubtAbout(object))
+	_, err := v.send(v.intend(ctx, "delete", KeyOf(object), nil), req, nil, v.doubtAbout(object))
 	w := wait{version: VersionOf(object), key: KeyOf(object), uid: object.GetUID(), shows: never}
 	switch {
 	case err == nil:

@@ -231,10 +231,12 @@ func (l *lab) measureWithDefaultFlags(implementation scenario.Implementation, re
 	m.awaitQuiet()
 
 	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}
+	l.Must(l.log.Clear())
 	started = time.Now()
 	s.Delete(namespace)
 	s.Await(scenario.Gone(namespace))
 	record(row{"Default flags: delete a namespace of 1,000 pods", seconds, 0.5}, time.Since(started).Seconds())
+	l.managersWrites()
 	m.Terminate()
 }
 

@@ -149,7 +149,12 @@ func (l *lab) growTo(pods int) {
 			l.plant(directory, objects)
 		}
 		var services, twins []scenario.Object
+		// Equal templates would share their memory.
+		for _, set := range sets {
+			set.Spec.Template.Spec.Containers[0].Env[0].Value = s.Namespace
+		}
 		for _, d := range deployments {
+			d.Spec.Template.Spec.Containers[0].Env[0].Value = s.Namespace
 			services = append(services, fixture.Service(d.Name))
 		}
 		for _, pod := range models {
