@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"regexp"
 	"runtime"
 	"strings"
 	"time"
@@ -106,8 +107,9 @@ func (m *Manager) Gather() ([]*dto.MetricFamily, error) {
 }
 
 func newRegistry() *prometheus.Registry {
+	liveHeap := collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile("^/gc/heap/live:bytes$")})
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	major, minor, _ := strings.Cut(version.Kubernetes, ".")
 	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
 		Name: "kubernetes_build_info", Help: "Always 1. The labels give the Kubernetes release that is followed, and this build.",

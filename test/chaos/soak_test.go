@@ -21,8 +21,7 @@ type sample struct{ heap, goroutines float64 }
 func measure(s *scenario.Scenario, m *scenario.Manager) sample {
 	_, _, err := m.Fetch(s.Context(), s.Plane.Admin, "/debug/pprof/heap?gc=1")
 	s.Must(err)
-	// The collector's goal follows the live heap. What is allocated would also count the garbage of making that profile.
-	return sample{heap: m.Metric(s, "go_memstats_next_gc_bytes"), goroutines: m.Metric(s, "go_goroutines")}
+	return sample{heap: m.Metric(s, "go_gc_heap_live_bytes"), goroutines: m.Metric(s, "go_goroutines")}
 }
 
 // floor is the least of each figure, since work in progress only adds to them.

@@ -1,0 +1,68 @@
+// Package headroom decides how much garbage may gather between collections:
+// much in a burst of work, which saves CPU, and little at rest, which saves memory.
+package headroom
+
+import (
+	"context"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	period = time.Second
+	// restAfter is how many calm periods in a row end a burst.
+	restAfter = 3
+	// A period is calm if it allocates less than the live heap divided by calmShare.
+	calmShare = 16
+
+	restPercent, burstPercent = 20, 75
+	// A small heap would be collected many times a second, and each time has a fixed cost.
+	leastInBurst = 40 << 20
+	// smallestHeap stands in for a smaller one, or one that has not been measured yet.
+	smallestHeap = 8 << 20
+)
+
+// pace is the state of the decision. A process starts in a burst.
+type pace struct{ calmPeriods int }
+
+// next returns the collector's percentage, and whether a burst has just ended.
+func (p *pace) next(live, allocated uint64) (percent int, ended bool) {
+	live = max(live, smallestHeap)
+	if p.calmPeriods++; allocated >= live/calmShare {
+		p.calmPeriods = 0
+	}
+	if p.calmPeriods >= restAfter {
+		return restPercent, p.calmPeriods == restAfter
+	}
+	return max(burstPercent, int(100*leastInBurst/live)), false //nolint:gosec // It is at most 500.
+}
+
+// Adjust sets the process's GOGC until ctx ends.
+func Adjust(ctx context.Context) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	var p pace
+	var before uint64
+	// The heap grows too fast during the first lists for a percentage that suits a small one.
+	current := burstPercent
+	debug.SetGCPercent(current)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		metrics.Read(samples)
+		total := samples[1].Value.Uint64()
+		percent, ended := p.next(samples[0].Value.Uint64(), total-before)
+		if before = total; percent != current {
+			current = percent
+			debug.SetGCPercent(current)
+		}
+		if ended {
+			debug.FreeOSMemory()
+		}
+	}
+}
