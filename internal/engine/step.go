@@ -16,7 +16,7 @@ const (
 	// widestWave is the most writes of a Batch that are in flight at once.
 	widestWave = 16
 	// Between two coalesced writes of a key lies the time of so many writes, within these bounds.
-	writesPerWindow               = 20
+	writesPerWindow               = 30
 	shortestWindow, longestWindow = 250 * time.Millisecond, 3 * time.Second
 )
 

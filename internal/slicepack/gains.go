@@ -9,14 +9,15 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// OnlyGains reports whether the plan just adds endpoints, or makes them ready,
-// in slices that already have a ready one. Traffic loses nothing if that waits a moment.
+// OnlyGains reports whether the plan just adds endpoints, makes them ready or drops those that
+// serve nothing, in slices that already have a ready one. Traffic loses nothing if that waits a moment.
 func (p Plan) OnlyGains() bool {
 	return len(p.Writes) > 0 && !slices.ContainsFunc(p.Writes, func(w Write) bool { return !w.onlyGains() })
 }
 
 func (w Write) onlyGains() bool {
 	ready := func(e discoveryv1.Endpoint) bool { return ptr.Deref(e.Conditions.Ready, true) }
+	serving := func(e discoveryv1.Endpoint) bool { return ptr.Deref(e.Conditions.Serving, true) }
 	if w.Old == nil || w.New == nil || !slices.ContainsFunc(w.Old.Endpoints, ready) ||
 		!maps.Equal(w.Old.Labels, w.New.Labels) || !reflect.DeepEqual(w.Old.Ports, w.New.Ports) {
 		return false
@@ -27,7 +28,7 @@ func (w Write) onlyGains() bool {
 	}
 	return !slices.ContainsFunc(w.Old.Endpoints, func(old discoveryv1.Endpoint) bool {
 		e, kept := next[IDOf(&old)]
-		return !kept || ready(old) && !ready(e) || ptr.Deref(old.Conditions.Serving, true) && !ptr.Deref(e.Conditions.Serving, true) ||
-			!ptr.Equal(old.Conditions.Terminating, e.Conditions.Terminating)
+		return (ready(old) || serving(old)) && (!kept || ready(old) && !ready(e) || serving(old) && !serving(e) ||
+			!ptr.Equal(old.Conditions.Terminating, e.Conditions.Terminating))
 	})
 }

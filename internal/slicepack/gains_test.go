@@ -17,7 +17,7 @@ func TestOnlyGainsMayWait(t *testing.T) {
 		}
 		return s
 	}
-	for change, want := range map[string]bool{"A>AB": true, "A>Ab": true, "Ab>AB": true, ">A": false, "a>A": false, "AB>A": false, "Ab>A": false, "AB>AbC": false} {
+	for change, want := range map[string]bool{"A>AB": true, "A>Ab": true, "Ab>AB": true, ">A": false, "a>A": false, "AB>A": false, "Ab>A": true, "ABc>A": false, "AB>AbC": false} {
 		from, to, _ := strings.Cut(change, ">")
 		if got := (Plan{Writes: []Write{{Old: slice(from), New: slice(to)}}}).OnlyGains(); got != want {
 			t.Errorf("%s: got %v", change, got)

@@ -113,6 +113,8 @@ func (r reconciler) reconcile(ctx context.Context, ns *v1.Namespace) engine.Resu
 
 // deletePods goes first, so that no pod outlives the network policies that confine it.
 func (r reconciler) deletePods(ctx context.Context, ns *v1.Namespace, pods, running []*cluster.Pod) engine.Result {
+	// Replicas go together, so that their owners and Services are written a few times and not once for each.
+	slices.SortFunc(running, cluster.ByName)
 	deleted, err := engine.Each(ctx, running, func(pod *cluster.Pod) error { return r.pods.Delete(ctx, pod) })
 	if err == nil && deleted > 0 {
 		return engine.Done() // the cache will show which are left
