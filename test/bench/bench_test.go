@@ -65,11 +65,11 @@ func TestBesideUpstream(t *testing.T) {
 	l, r := newLab(t), &report{}
 	empty := row{"RSS with no workload", mebibytes, 0.6}
 	l.addNodes(3, func(*v1.Node) {})
+	l.evictBinaries()
 	l.start(both[0]).warmUp()
 	l.inTurns(r, "No workload", func(implementation scenario.Implementation, record recorder) {
 		m := l.start(implementation)
 		m.awaitWork()
-		m.cpuOver(idleTime / 2)
 		record(empty, m.mebibytes("VmRSS"))
 		record(row{"The same, less the mapped binary", mebibytes, 0}, m.mebibytes("RssAnon"))
 		m.Terminate()

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -62,9 +63,9 @@ func (p process) cpuOver(d time.Duration) time.Duration {
 	return p.cpu() - before
 }
 
-// awaitQuiet returns the CPU used before the first two seconds in which the manager took under a twentieth of a core.
+// awaitQuiet returns the CPU used before the first five seconds in which the manager took under a twentieth of a core.
 func (p process) awaitQuiet() time.Duration {
-	const window = 2 * time.Second
+	const window = 5 * time.Second // long enough to see Trimtab give back its memory
 	for most := window / 20; ; most += most / 10 { // the bar rises, for a manager that is never that quiet
 		if before := p.cpu(); p.cpuOver(window) < most {
 			return before
@@ -91,5 +92,17 @@ func (p probe) made() time.Time {
 		if _, isPod := event.Object.(*v1.Pod); isPod {
 			return time.Now()
 		}
+	}
+}
+
+// evictBinaries drops both from the page cache. How much of a file counts as
+// resident depends on how it got there, and ours has just been linked.
+func (l *lab) evictBinaries() {
+	for _, implementation := range both {
+		path, err := implementation.Program()
+		l.Must(err)
+		file, err := os.Open(path)
+		l.Must(err)
+		l.Must(errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close()))
 	}
 }
