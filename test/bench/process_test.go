@@ -65,7 +65,7 @@ func (p process) cpuOver(d time.Duration) time.Duration {
 
 // awaitQuiet returns the CPU used before the first five seconds in which the manager took under a twentieth of a core.
 func (p process) awaitQuiet() time.Duration {
-	const window = 5 * time.Second // long enough to see Trimtab give back its memory
+	const window = 5 * time.Second                 // long enough to see Trimtab give back its memory
 	for most := window / 20; ; most += most / 10 { // the bar rises, for a manager that is never that quiet
 		if before := p.cpu(); p.cpuOver(window) < most {
 			return before
