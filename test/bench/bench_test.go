@@ -39,8 +39,22 @@ const (
 	eventsHeld = 30 * time.Second
 )
 
+// These rows have a floor too.
+var (
+	firstPod          = row{"start to first pod made", seconds, 0.4}
+	idleCPU           = row{"idle CPU", millisecondsASecond, 0.4}
+	rollCPU           = row{"rolling 1,000, CPU", seconds, 0.25}
+	namespaceDeletion = row{"Default flags: delete a namespace of 1,000 pods", seconds, 0.5}
+)
+
+func (l *lab) atSize(m row) row {
+	m.name = fmt.Sprintf("%d,000 pods: %s", l.pods/1000, m.name)
+	return m
+}
+
 func TestMain(m *testing.M) {
 	etcdcluster.RunIfMember()
+	runIfBareClient()
 	flag.Parse()
 	if *only != "" {
 		both = []scenario.Implementation{scenario.Implementation(*only)}
@@ -53,11 +67,15 @@ func (l *lab) inTurns(r *report, what string, measure func(scenario.Implementati
 	for turn := range *repeats {
 		for _, implementation := range both {
 			l.progress("%s: %s, turn %d of %d", what, implementation, turn+1, *repeats)
-			measure(implementation, func(m row, value float64) {
-				r.add(m, implementation, value)
-				l.progress("    %s: %s", m.name, m.unit.format(value))
-			})
+			measure(implementation, l.recorder(r, implementation))
 		}
+	}
+}
+
+func (l *lab) recorder(r *report, implementation scenario.Implementation) recorder {
+	return func(m row, value float64) {
+		r.add(m, implementation, value)
+		l.progress("    %s: %s", m.name, m.unit.format(value))
 	}
 }
 
@@ -81,8 +99,12 @@ func TestBesideUpstream(t *testing.T) {
 		l.inTurns(r, size+" pods", func(implementation scenario.Implementation, record recorder) {
 			l.measureAtSize(implementation, r.median(empty, implementation), record)
 		})
+		l.progress("%s pods: the floors", size)
+		l.measureFloorsAtSize(l.recorder(r, floor))
 		if i == 0 {
 			l.inTurns(r, "Default flags", l.measureWithDefaultFlags)
+			l.progress("Default flags: the floor")
+			l.measureFloorOfDeletion(l.recorder(r, floor))
 		}
 	}
 	fmt.Print("\n", r.table(), "\n")
@@ -106,9 +128,7 @@ func (p process) warmUp() {
 }
 
 func (l *lab) measureAtSize(implementation scenario.Implementation, emptyRSS float64, recordAny recorder) {
-	record := func(name string, u unit, target, value float64) {
-		recordAny(row{fmt.Sprintf("%d,000 pods: %s", l.pods/1000, name), u, target}, value)
-	}
+	record := func(m row, value float64) { recordAny(l.atSize(m), value) }
 	var atFullSize float64 // the targets for memory are for 20,000 pods
 	if l.pods >= 20000 {
 		atFullSize = 1
@@ -117,37 +137,41 @@ func (l *lab) measureAtSize(implementation scenario.Implementation, emptyRSS flo
 	probe.ask()
 	started := time.Now()
 	m := l.start(implementation)
-	record("start to first pod made", seconds, 0.4, probe.made().Sub(started).Seconds())
-	record("CPU to start and sync", seconds, 0.4, m.awaitQuiet().Seconds())
+	record(firstPod, probe.made().Sub(started).Seconds())
+	record(row{"CPU to start and sync", seconds, 0.4}, m.awaitQuiet().Seconds())
 	stop := m.profile("idle", idleTime)
-	record("idle CPU", millisecondsASecond, 0.4, 1000*m.cpuOver(idleTime).Seconds()/idleTime.Seconds())
+	record(idleCPU, 1000*m.cpuOver(idleTime).Seconds()/idleTime.Seconds())
 	stop()
 	steady := m.mebibytes("VmRSS")
-	record("steady RSS", mebibytes, 0.2*atFullSize, steady)
-	record("steady RSS, less the mapped binary", mebibytes, 0, m.mebibytes("RssAnon"))
-	record("RSS added by each pod", kibibytes, 0.12*atFullSize, 1024*(steady-emptyRSS)/float64(l.pods))
+	record(row{"steady RSS", mebibytes, 0.2 * atFullSize}, steady)
+	record(row{"steady RSS, less the mapped binary", mebibytes, 0}, m.mebibytes("RssAnon"))
+	record(row{"RSS added by each pod", kibibytes, 0.12 * atFullSize}, 1024*(steady-emptyRSS)/float64(l.pods))
 
 	latencies := l.readinessLatencies(200)
-	record("unready to EndpointSlice, median", milliseconds, 1, latencies[len(latencies)/2].Seconds()*1000)
-	record("unready to EndpointSlice, p99", milliseconds, 1, latencies[len(latencies)*99/100-1].Seconds()*1000)
+	record(row{"unready to EndpointSlice, median", milliseconds, 1}, latencies[len(latencies)/2].Seconds()*1000)
+	record(row{"unready to EndpointSlice, p99", milliseconds, 1}, latencies[len(latencies)*99/100-1].Seconds()*1000)
 	m.awaitQuiet()
 
 	l.Must(l.log.Clear())
 	stop = m.profile("roll", 20*time.Second)
 	cpu, started := m.cpu(), time.Now()
 	l.roll()
-	record("rolling 1,000, wall time", seconds, 0.7, time.Since(started).Seconds())
+	record(row{"rolling 1,000, wall time", seconds, 0.7}, time.Since(started).Seconds())
 	if implementation == scenario.Trimtab {
 		time.Sleep(eventsHeld)
 	}
-	record("rolling 1,000, CPU", seconds, 0.25, (m.awaitQuiet() - cpu).Seconds())
+	record(rollCPU, (m.awaitQuiet() - cpu).Seconds())
 	stop()
 	writes, refused := l.managersWrites()
-	record("rolling 1,000, other writes", count, 0.6, writes)
-	record("rolling 1,000, share of those refused", percent, 0, 100*refused/writes)
-	record("peak RSS", mebibytes, 0.2*atFullSize, m.mebibytes("VmHWM"))
+	record(row{"rolling 1,000, other writes", count, 0.6}, writes)
+	record(row{"rolling 1,000, share of those refused", percent, 0}, 100*refused/writes)
+	record(row{"peak RSS", mebibytes, 0.2 * atFullSize}, m.mebibytes("VmHWM"))
 	m.Terminate()
-	// Every turn starts from the same number of ReplicaSets.
+	l.deleteEmptyReplicaSets()
+}
+
+// deleteEmptyReplicaSets lets every turn start from the same number of them.
+func (l *lab) deleteEmptyReplicaSets() {
 	for _, set := range scenario.List[*appsv1.ReplicaSet](l.Scenario) {
 		if *set.Spec.Replicas == 0 {
 			l.Delete(set)
@@ -235,7 +259,7 @@ func (l *lab) measureWithDefaultFlags(implementation scenario.Implementation, re
 	started = time.Now()
 	s.Delete(namespace)
 	s.Await(scenario.Gone(namespace))
-	record(row{"Default flags: delete a namespace of 1,000 pods", seconds, 0.5}, time.Since(started).Seconds())
+	record(namespaceDeletion, time.Since(started).Seconds())
 	l.managersWrites()
 	m.Terminate()
 }

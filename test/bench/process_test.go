@@ -40,9 +40,11 @@ func (l *lab) startWith(implementation scenario.Implementation, flags ...string)
 	return process{Manager: l.StartManagerOf(implementation, flags...), lab: l}
 }
 
-func (p process) cpu() time.Duration {
+func (p process) cpu() time.Duration { return p.lab.cpuOf(p.PID()) }
+
+func (l *lab) cpuOf(pid int) time.Duration {
 	var used unix.Timespec
-	p.lab.Must(unix.ClockGettime(int32(^p.PID()<<3|2), &used)) // the ID of a process's CPU clock
+	l.Must(unix.ClockGettime(int32(^pid<<3|2), &used)) // the ID of a process's CPU clock
 	return time.Duration(used.Nano())
 }
 

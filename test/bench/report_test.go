@@ -84,9 +84,9 @@ func (r *report) cell(m row, implementation scenario.Implementation) string {
 
 func (r *report) table() string {
 	var table strings.Builder
-	table.WriteString("| Median (range) | Upstream | Trimtab | Ratio | Target |\n| --- | --- | --- | --- | --- |\n")
+	table.WriteString("| Median (range) | Upstream | Trimtab | Ratio | Target | Floor |\n| --- | --- | --- | --- | --- | --- |\n")
 	for _, m := range r.rows {
-		var ratio, target string
+		var ratio, target, least string
 		if !math.IsNaN(r.ratio(m)) {
 			ratio = fmt.Sprintf("%.3f", r.ratio(m))
 		}
@@ -95,7 +95,10 @@ func (r *report) table() string {
 				target += ", **missed**"
 			}
 		}
-		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s |\n", m.name, r.cell(m, scenario.Upstream), r.cell(m, scenario.Trimtab), ratio, target)
+		if value := r.median(m, floor); !math.IsNaN(value) {
+			least = m.unit.format(value)
+		}
+		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n", m.name, r.cell(m, scenario.Upstream), r.cell(m, scenario.Trimtab), ratio, target, least)
 	}
 	return table.String()
 }
