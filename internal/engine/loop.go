@@ -49,9 +49,9 @@ func (l *loop[K]) Run(ctx context.Context) {
 		return
 	}
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("queue", l.name))
-	l.metrics = newMetrics(l.cluster.Metrics(), l.cluster.Name(), l.name)
+	l.metrics = newMetrics(l.cluster.Metrics(), l.cluster.Clock(), l.cluster.Name(), l.name)
 	l.queue = workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{
-		Name: l.name, MetricsProvider: l.metrics, Clock: l.cluster.Clock(), Queue: l.order,
+		Name: l.name, MetricsProvider: l.metrics, Clock: tickless{l.cluster.Clock()}, Queue: l.order,
 	})
 	defer l.stopTimers()
 	for _, watch := range l.watches {
@@ -70,6 +70,7 @@ func (l *loop[K]) Run(ctx context.Context) {
 		}
 		running.Go(func() {
 			defer l.queue.Done(key)
+			defer l.metrics.underway.begin()()
 			l.workers.run(func(stepAside func()) { l.work(ctx, key, stepAside) })
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 )
 
 // metrics are one queue's series: upstream's workqueue_* and our own outcomes.
@@ -13,12 +14,17 @@ type metrics struct {
 	duration        prometheus.Histogram
 	results         *prometheus.CounterVec
 	unsettled       *prometheus.GaugeVec
+	underway        *underway
 }
 
-func newMetrics(registerer prometheus.Registerer, controller, queue string) *metrics {
+func newMetrics(registerer prometheus.Registerer, c clock.PassiveClock, controller, queue string) *metrics {
 	registerer = prometheus.WrapRegistererWith(prometheus.Labels{"name": queue}, registerer)
-	m := &metrics{factory: promauto.With(registerer)}
+	m := &metrics{factory: promauto.With(registerer), underway: newUnderway(c)}
 	m.retries = m.counter("workqueue_retries_total", "Keys queued again after a failure.")
+	m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "workqueue_unfinished_work_seconds", Help: "Summed age of the reconciles under way."},
+		func() float64 { sum, _ := m.underway.ages(); return sum.Seconds() })
+	m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "workqueue_longest_running_processor_seconds", Help: "Age of the oldest reconcile under way."},
+		func() float64 { _, longest := m.underway.ages(); return longest.Seconds() })
 
 	own := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"controller": controller}, registerer))
 	m.panics = own.NewCounter(prometheus.CounterOpts{Name: "trimtab_reconcile_panics_total", Help: "Reconciles that panicked."})
@@ -73,11 +79,11 @@ func (m *metrics) NewWorkDurationMetric(string) workqueue.HistogramMetric {
 }
 
 func (m *metrics) NewUnfinishedWorkSecondsMetric(string) workqueue.SettableGaugeMetric {
-	return m.gauge("workqueue_unfinished_work_seconds", "Summed age of the reconciles under way.")
+	return unset{}
 }
 
 func (m *metrics) NewLongestRunningProcessorSecondsMetric(string) workqueue.SettableGaugeMetric {
-	return m.gauge("workqueue_longest_running_processor_seconds", "Age of the oldest reconcile under way.")
+	return unset{}
 }
 
 func (m *metrics) NewRetriesMetric(string) workqueue.CounterMetric { return m.retries }
