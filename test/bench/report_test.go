@@ -108,8 +108,8 @@ func (r *report) chart() string {
 	const left, width, line = 340.0, 300.0, 22
 	rows := slices.DeleteFunc(slices.Clone(r.rows), func(m row) bool { return m.target == 0 })
 	var svg strings.Builder
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 %d" font-family="sans-serif" font-size="12">`+"\n", line*(len(rows)+2))
-	svg.WriteString(`<rect width="100%" height="100%" fill="white"/>` + "\n")
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="-30 0 730 %d" font-family="sans-serif" font-size="12">`+"\n", line*(len(rows)+2))
+	svg.WriteString(`<rect x="-30" width="100%" height="100%" fill="white"/>` + "\n")
 	svg.WriteString(`<text x="350" y="18" text-anchor="middle" font-weight="bold">Trimtab as a share of kube-controller-manager (grey). The tick is the target.</text>` + "\n")
 	for i, m := range rows {
 		y, colour := line*(i+1)+8, "#1f77b4"
