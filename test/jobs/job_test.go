@@ -103,7 +103,10 @@ func TestSuspendingAndScalingDownCountNoFailures(t *testing.T) {
 	s.Await(scenario.Count[*v1.Pod](0), counts(job, 0, 0, 0), inState(job, batchv1.JobSuspended, "JobSuspended"),
 		scenario.That("the clock to have moved on", func() bool { return time.Since(started.Time) > time.Second }))
 	suspend(false)
-	s.Await(counts(job, 2, 0, 0), scenario.Has(job, "a new start time", func(job *batchv1.Job) bool { return job.Status.StartTime.After(started.Time) }))
+	s.Await(counts(job, 2, 0, 0))
+	if s.ServerIsAtLeast("1.34.3") { // older ones may refuse it
+		s.Await(scenario.Has(job, "a new start time", func(job *batchv1.Job) bool { return job.Status.StartTime.After(started.Time) }))
+	}
 }
 
 func TestIndexedJobGivesEachPodItsIndexAndCanShrink(t *testing.T) {

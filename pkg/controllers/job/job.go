@@ -12,6 +12,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -91,7 +92,7 @@ func (r reconciler) carryOut(ctx context.Context, job *batchv1.Job, p *plan) err
 	p.status.Active += int32(created)
 
 	// Nothing is deleted before this write, which fails if the Job has changed.
-	written, err := r.jobs.UpdateStatus(ctx, job, func(job *batchv1.Job) { job.Status = *p.status })
+	written, err := r.writeStatus(ctx, job, p.status)
 	if err != nil {
 		return cluster.IgnoreGone(fmt.Errorf("write the status: %w", err))
 	}
@@ -107,6 +108,17 @@ func (r reconciler) carryOut(ctx context.Context, job *batchv1.Job, p *plan) err
 		return r.writer.Delete(ctx, job, pod)
 	})
 	return cmp.Or(releaseErr, stopErr, surplusErr, createErr)
+}
+
+// writeStatus keeps the old start time where the server refuses a resumed Job a new one, as 1.33.4 does.
+func (r reconciler) writeStatus(ctx context.Context, job *batchv1.Job, status *batchv1.JobStatus) (*batchv1.Job, error) {
+	set := func(job *batchv1.Job) { job.Status = *status }
+	written, err := r.jobs.UpdateStatus(ctx, job, set)
+	if cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueRequired); cause.Field != "status.startTime" {
+		return written, err
+	}
+	status.StartTime = job.Status.StartTime
+	return r.jobs.UpdateStatus(ctx, job, set)
 }
 
 func (r reconciler) untrackIfUnchanged(ctx context.Context, pod *cluster.Pod) error {

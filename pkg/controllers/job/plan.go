@@ -221,7 +221,13 @@ func (p *plan) deadline() time.Time {
 	if seconds == nil || p.status.StartTime == nil || suspended(p.job) {
 		return time.Time{}
 	}
-	return p.status.StartTime.Add(time.Duration(min(*seconds, math.MaxInt32)) * time.Second)
+	start := p.status.StartTime.Time
+	for _, c := range p.status.Conditions { // some servers keep the first start time; see writeStatus
+		if c.Type == batchv1.JobSuspended && c.Status == v1.ConditionFalse && c.LastTransitionTime.After(start) {
+			start = c.LastTransitionTime.Time
+		}
+	}
+	return start.Add(time.Duration(min(*seconds, math.MaxInt32)) * time.Second)
 }
 
 // verdict returns the FailureTarget or SuccessCriteriaMet condition, or nil while the outcome is open.

@@ -33,6 +33,18 @@ func TestIndexSets(t *testing.T) {
 	}
 }
 
+func TestDeadlineCountsFromTheResumeEvenIfTheServerKeptTheOldStartTime(t *testing.T) {
+	for _, test := range []struct{ started, resumed, want int64 }{{100, 500, 560}, {500, 500, 560}, {600, 500, 660}} {
+		job := &batchv1.Job{Spec: batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(60))}, Status: batchv1.JobStatus{
+			StartTime:  new(metav1.Unix(test.started, 0)),
+			Conditions: []batchv1.JobCondition{{Type: batchv1.JobSuspended, Status: v1.ConditionFalse, LastTransitionTime: metav1.Unix(test.resumed, 0)}},
+		}}
+		if p := decide(job, nil, time.Time{}, time.Unix(test.want-1, 0)); p.deadline().Unix() != test.want || decided(p.status) != nil {
+			t.Errorf("%+v: the deadline is %d, and the verdict %v", test, p.deadline().Unix(), decided(p.status))
+		}
+	}
+}
+
 // Turns are cut short at any write, and a pod without the finalizer may vanish at once.
 func TestCountsAreExactWhateverIsInterrupted(t *testing.T) {
 	for seed := range uint64(300) {
