@@ -40,6 +40,7 @@ func wanting(entry v1.PodResourceClaim) fixture.PodOption {
 
 func TestClaimFromATemplateLivesAsLongAsItsPodRuns(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "ResourceClaim v1")
 	pod := fixture.Pod("trainer", wanting(v1.PodResourceClaim{Name: "gpus", ResourceClaimTemplateName: new("two")}))
 	s.Create(pod)
 	s.Await(scenario.Event(pod, "FailedResourceClaimCreation"))
@@ -56,6 +57,7 @@ func TestClaimFromATemplateLivesAsLongAsItsPodRuns(t *testing.T) {
 
 func TestSharedClaimIsFreedWithItsLastPod(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "ResourceClaim v1")
 	claim, shared := devices(s, "shared"), wanting(v1.PodResourceClaim{Name: "gpus", ResourceClaimName: new("shared")})
 	first, second := fixture.Pod("first", shared), fixture.Pod("second", shared)
 	s.Create(claim)

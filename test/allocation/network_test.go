@@ -87,6 +87,7 @@ func TestRangeInDoubtStaysReservedAndAStrayNodeStopsNothing(t *testing.T) {
 
 func TestServiceCIDRStaysWhileAnAddressDependsOnIt(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.33", "ServiceCIDR v1")
 	cidr := decode[networkingv1.ServiceCIDR](s, "{metadata: {name: %s}, spec: {cidrs: [10.200.0.0/28]}}", s.Unique("narrow"))
 	ready := func(status metav1.ConditionStatus) scenario.Condition {
 		return scenario.Has(cidr, "Ready="+string(status), func(cidr *networkingv1.ServiceCIDR) bool {

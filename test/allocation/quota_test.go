@@ -59,6 +59,7 @@ func uses(quota string, want amounts) scenario.Condition {
 
 func TestQuotaCountsComputeStorageAndObjectsAndFallsAsTheyGo(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "ResourceClaim v1")
 	pod := decode[v1.Pod](s, `
 metadata: {name: big}
 spec:
@@ -124,6 +125,7 @@ containerStatuses: [{name: shrinking, resources: {requests: {cpu: 500m}, limits:
 
 func TestQuotaScopesByAffinityAndAttributesClass(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "VolumeAttributesClass v1")
 	const claim = "{metadata: {name: %[1]s}, spec: {volumeAttributesClassName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}}}"
 	s.Create(fixture.Pod("plain"), decode[v1.PersistentVolumeClaim](s, claim, "fast", "1Gi"), decode[v1.PersistentVolumeClaim](s, claim, "slow", "2Gi"), decode[v1.Pod](s, `
 metadata: {name: aloof}

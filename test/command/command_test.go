@@ -108,6 +108,7 @@ func TestControllerWritesAsItsServiceAccountEvenAfterThatIsDeleted(t *testing.T)
 
 func TestEachDefaultControllersAccountHasAStockBinding(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "the roles of the newer controllers")
 	for _, entry := range catalog.All() {
 		binding := &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "system:controller:" + entry.Account}}
 		if entry.Account != "" && entry.Gate == "" && !entry.Optional && !entry.Extra {
@@ -153,7 +154,7 @@ func flagsIn(help string) map[string]string {
 }
 
 func TestEveryUpstreamFlagAndControllerNameIsKnown(t *testing.T) {
-	t.Parallel()
+	scenario.New(t).NeedsServer("1.34", "the kube-controller-manager that we compare with")
 	upstreamHelp := helpOf(t, scenario.Upstream)
 	ours, theirs := flagsIn(helpOf(t, scenario.Trimtab)), flagsIn(upstreamHelp)
 	if len(theirs) != 143 {

@@ -256,6 +256,7 @@ func distributed(how string) func(*v1.Service) {
 
 func TestTrafficDistributionSetsHints(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "PreferSameNode")
 	service := fixture.Service("web", distributed("PreferClose"))
 	s.Create(service, web("a", fixture.OnNode("node-a")), web("b", fixture.OnNode("node-b")), web("c", fixture.Behaving(simulator.Unready)))
 	s.Await(hinted(service, "zone-a", "zone-b", ""))

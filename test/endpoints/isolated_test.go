@@ -62,6 +62,7 @@ func TestReadinessThatFlapsBehindALaggingCacheEndsReady(t *testing.T) {
 
 func TestTakingOverAndHandingBackWriteNoSlice(t *testing.T) {
 	s := scenario.Isolated(t, scenario.Options{NoManager: true, Flags: []string{onlyOurs, "--max-endpoints-per-slice=4"}})
+	s.NeedsServer("1.34", "PreferSameZone")
 	const pods = 10
 	populate := func(s *scenario.Scenario) (settled []scenario.Condition) {
 		for i := range pods {

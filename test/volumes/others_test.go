@@ -14,6 +14,7 @@ import (
 
 func TestDeletedAttributesClassStaysWhileAnythingNamesIt(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.34", "VolumeAttributesClass v1")
 	class := func(name string) *storagev1.VolumeAttributesClass {
 		return &storagev1.VolumeAttributesClass{ObjectMeta: metav1.ObjectMeta{Name: s.Unique(name)}, DriverName: manualDriver, Parameters: map[string]string{"iops": "1"}}
 	}
@@ -76,6 +77,7 @@ func TestExpansionIsHandedToTheExternalResizer(t *testing.T) {
 
 func TestPodsThatDisagreeOnAVolumesSELinuxLabelAreWarned(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.33", "seLinuxChangePolicy")
 	driver := &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: s.Unique("driver")}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false), SELinuxMount: new(true)},
 	}

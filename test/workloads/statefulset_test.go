@@ -94,11 +94,13 @@ func TestParallelStatefulSetWaitsForNoPodAndHonoursItsStartOrdinal(t *testing.T)
 
 func TestPodsBelowThePartitionKeepTheirRevisionEvenWhenReplaced(t *testing.T) {
 	s := scenario.New(t)
-	s.Create(fixture.StatefulSet("db", 3))
+	forgetful := fixture.StatefulSet("db", 3)
+	forgetful.Spec.RevisionHistoryLimit = new(int32(0))
+	s.Create(forgetful)
 	s.Await(setSettled(3))
 	editSet(s, func(spec *appsv1.StatefulSetSpec) {
 		fixture.Version("2")(&spec.Template)
-		spec.UpdateStrategy.RollingUpdate.Partition, spec.RevisionHistoryLimit = new(int32(2)), new(int32(0))
+		spec.UpdateStrategy.RollingUpdate.Partition = new(int32(2))
 	})
 	s.Await(running("1", "1", "2"), setStatus("2 current, 1 updated", func(s appsv1.StatefulSetStatus) bool { return s.CurrentReplicas == 2 && s.UpdatedReplicas == 1 }))
 	first := scenario.Get(s, member(0))
