@@ -121,13 +121,17 @@ func newRegistry() *prometheus.Registry {
 	return registry
 }
 
-// checkServerVersion warns of a server whose objects may have fields that we cannot decode.
+// checkServerVersion warns of a server whose objects we cannot decode whole, or that refuses our writes.
 func (m *Manager) checkServerVersion(ctx context.Context) {
 	for {
 		if served, err := m.shared.ServerVersion(ctx); err == nil {
 			if newerThanOurAPI(served) {
 				klog.FromContext(ctx).Error(nil, "The API server is newer than this build: fields added since then are lost from objects "+
 					"that controllers update or copy, such as pod templates. Upgrade Trimtab.", "server", served, "newestKnown", version.NewestAPI)
+			}
+			if olderThanSupported(served) {
+				klog.FromContext(ctx).Error(nil, "The API server is too old: it refuses the conditions that end a Job, so Jobs will not complete. "+
+					"Upgrade the cluster, or go back to kube-controller-manager.", "server", served, "oldestSupported", version.OldestServer)
 			}
 			return
 		}
@@ -142,4 +146,9 @@ func (m *Manager) checkServerVersion(ctx context.Context) {
 func newerThanOurAPI(served string) bool {
 	v, err := utilversion.ParseMajorMinor(served)
 	return err == nil && v.GreaterThan(utilversion.MustParseMajorMinor(version.NewestAPI))
+}
+
+func olderThanSupported(served string) bool {
+	v, err := utilversion.ParseMajorMinor(served)
+	return err == nil && v.LessThan(utilversion.MustParseMajorMinor(version.OldestServer))
 }

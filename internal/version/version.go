@@ -9,6 +9,8 @@ const (
 	// NewestAPI is the release of k8s.io/api that we are built on. A newer
 	// server may have fields that our decoding drops.
 	NewestAPI = "1.37"
+	// OldestServer is the first release that accepts all of our writes.
+	OldestServer = "1.31"
 )
 
 // stamped is set by the linker in release builds.

@@ -252,6 +252,7 @@ func TestPodThatAppearsAfterItsJobFinishedLosesTheFinalizer(t *testing.T) {
 
 func TestJobManagedByAnotherControllerIsLeftAlone(t *testing.T) {
 	s := scenario.New(t)
+	s.NeedsServer("1.32", "managedBy")
 	theirs, ours := fixture.Job("theirs", 1, 1), fixture.Job("ours", 1, 1, succeeding())
 	theirs.Spec.ManagedBy = new("example.com/other")
 	s.Create(theirs, ours)

@@ -148,6 +148,7 @@ func TestBadFlexVolumeDriversFailOnlyTheirOwnVolumes(t *testing.T) {
 func TestFlexVolumeGrowsAndThenWaitsForTheKubelet(t *testing.T) {
 	scenario.OnlyTrimtab(t, "upstream's expander loads no FlexVolume drivers")
 	s := scenario.New(t)
+	s.NeedsServer("1.32", "allocatedResourceStatuses")
 	disks := newArray(s)
 	disks.install(s)
 	writeFile(s, disks.file("broken"), "")
