@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
 	"github.com/trimtab/controller-manager/internal/sandbox/simulator"
 	"github.com/trimtab/controller-manager/test/fixture"
@@ -72,4 +75,25 @@ func TestEndedPodsPastTheThresholdGoEvictedOnesFirst(t *testing.T) {
 	s.StartManager("--controllers=podgc", "--terminated-pod-gc-threshold=2")
 	s.Await(scenario.Gone(pods[3]), scenario.Gone(pods[0]))
 	s.Require(scenario.Alive(pods[1]), scenario.Alive(pods[2]), scenario.Alive(running))
+}
+
+// The API server stores that state between the two steps of a deletion, so the test puts it into etcd.
+func TestDeletionThatWasCutOffHalfwayIsFinished(t *testing.T) {
+	scenario.OnlyTrimtab(t, "upstream leaves such a pod to its kubelet")
+	s := scenario.New(t)
+	halfDelete := func(name string, phase v1.PodPhase, option fixture.PodOption) *v1.Pod {
+		pod := fixture.Pod(name, option, fixture.Behaving(simulator.Manual))
+		s.Create(pod)
+		pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Status.Phase = new(metav1.Now()), new(int64(0)), phase
+		stored, err := runtime.Encode(protobuf.NewSerializer(nil, nil), pod)
+		s.Must(err)
+		_, err = s.Plane.EtcdClient().Put(s.Context(), "/registry/pods/"+s.Namespace+"/"+name, string(stored))
+		s.Must(err)
+		return pod
+	}
+	held := halfDelete("held", v1.PodFailed, func(t *v1.PodTemplateSpec) { t.Finalizers, t.Spec.NodeName = []string{"example.com/hold"}, "node-a" })
+	s.Await(scenario.Gone(halfDelete("ended", v1.PodFailed, fixture.OnNode("node-a"))),
+		scenario.Gone(halfDelete("forced", v1.PodRunning, fixture.OnNode("node-a"))))
+	s.Require(scenario.Count[*v1.Pod](1), failed(held))
 }

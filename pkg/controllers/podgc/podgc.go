@@ -21,6 +21,8 @@ const (
 	workers = 2
 	// sweepDelay gathers pods that end, and gives their owners time to see how.
 	sweepDelay = 5 * time.Second
+	// removalTime is ample for the server to remove a pod that it has marked for that.
+	removalTime = 5 * time.Second
 )
 
 // Config holds the controller's settings.
@@ -55,6 +57,10 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 			Name: "pod_gc_terminated", Reconcile: r.sweep,
 			Watches: []engine.Watch{engine.Delayed(sweepDelay, engine.Changes(r.pods, r.overThreshold))},
 		}),
+		engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
+			Name: "pod_gc_half_deleted", Workers: workers, Reconcile: r.finishDeletion,
+			Watches: []engine.Watch{engine.Delayed(removalTime, engine.Changes(r.pods, halfDeletedPod))},
+		}),
 	)
 }
 
@@ -67,10 +73,8 @@ type reconciler struct {
 	attempts, failures *prometheus.CounterVec
 }
 
-// finished is true of a pod that only a finalizer keeps, so there is nothing left to do to it.
-func finished(pod *cluster.Pod) bool {
-	return pod.Ended() && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
-}
+// finished is true of a pod that is left to its finalizers, or to finishDeletion.
+func finished(pod *cluster.Pod) bool { return pod.Ended() && graceOver(pod) }
 
 // abandoned is true of a deleted pod that has no kubelet to end it.
 func abandoned(pod *cluster.Pod) bool { return pod.Terminating() && !pod.Scheduled() && !finished(pod) }
