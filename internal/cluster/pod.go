@@ -124,6 +124,11 @@ func (p *Pod) Scheduled() bool { return p.NodeName != "" }
 // Terminating reports whether the pod is being deleted.
 func (p *Pod) Terminating() bool { return p.DeletionTimestamp != nil }
 
+// GraceOver is true of a deleted pod whose kubelet has let it go, or that was deleted by force.
+func (p *Pod) GraceOver() bool {
+	return p.Terminating() && p.DeletionGracePeriodSeconds != nil && *p.DeletionGracePeriodSeconds == 0
+}
+
 // Ended reports whether the pod has succeeded or failed.
 func (p *Pod) Ended() bool { return p.Phase == v1.PodSucceeded || p.Phase == v1.PodFailed }
 

@@ -9,13 +9,7 @@ import (
 
 // halfDeleted is true of a pod that nothing keeps any longer. The API server first marks
 // a pod so and then removes it, and a request that is cut off in between leaves it there.
-func halfDeleted(pod *cluster.Pod) bool {
-	return pod.Terminating() && graceOver(pod) && len(pod.Finalizers) == 0
-}
-
-func graceOver(pod *cluster.Pod) bool {
-	return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
-}
+func halfDeleted(pod *cluster.Pod) bool { return pod.GraceOver() && len(pod.Finalizers) == 0 }
 
 func halfDeletedPod(change cluster.Change[*cluster.Pod]) []cluster.Key {
 	if change.New != nil && halfDeleted(change.New) {

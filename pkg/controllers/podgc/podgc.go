@@ -74,7 +74,7 @@ type reconciler struct {
 }
 
 // finished is true of a pod that is left to its finalizers, or to finishDeletion.
-func finished(pod *cluster.Pod) bool { return pod.Ended() && graceOver(pod) }
+func finished(pod *cluster.Pod) bool { return pod.Ended() && pod.GraceOver() }
 
 // abandoned is true of a deleted pod that has no kubelet to end it.
 func abandoned(pod *cluster.Pod) bool { return pod.Terminating() && !pod.Scheduled() && !finished(pod) }

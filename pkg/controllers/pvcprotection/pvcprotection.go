@@ -8,7 +8,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/engine"
@@ -71,10 +70,9 @@ func holder(claim *v1.PersistentVolumeClaim, pods []*cluster.Pod) (first *cluste
 
 func holds(pod *cluster.Pod, claim *v1.PersistentVolumeClaim) bool {
 	// A pod that the kubelet has let go may itself be waiting for its ephemeral claim to go.
-	letGo := pod.Terminating() && ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0
 	return pod.Scheduled() && slices.ContainsFunc(pod.Volumes, func(v v1.Volume) bool {
 		if v.Ephemeral != nil {
-			return !letGo && pod.Name+"-"+v.Name == claim.Name && metav1.IsControlledBy(claim, pod)
+			return !pod.GraceOver() && pod.Name+"-"+v.Name == claim.Name && metav1.IsControlledBy(claim, pod)
 		}
 		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 	})
