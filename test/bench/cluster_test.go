@@ -3,9 +3,7 @@
 package bench
 
 import (
-	"bytes"
 	"fmt"
-	"path"
 	"slices"
 	"testing"
 	"time"
@@ -14,7 +12,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -85,20 +82,10 @@ func (l *lab) addNodes(upTo int, edit func(*v1.Node)) {
 // plant stores objects in etcd as the API server would. That takes seconds, where its front door takes minutes.
 func (l *lab) plant(directory string, objects []scenario.Object) {
 	l.T.Helper()
-	etcd, codec := l.Plane.EtcdClient(), protobuf.NewSerializer(nil, nil)
+	etcd := l.Plane.EtcdClient()
 	inParallel(l, objects, func(o scenario.Object) error {
-		gvk, err := l.Client.GroupVersionKindFor(o)
-		if err != nil {
-			return err
-		}
-		o.GetObjectKind().SetGroupVersionKind(gvk)
-		o.SetResourceVersion("")
 		o.SetUID(uuid.NewUUID())
-		var value bytes.Buffer
-		if err = codec.Encode(o, &value); err == nil {
-			_, err = etcd.Put(l.Context(), path.Join("/registry", directory, o.GetNamespace(), o.GetName()), value.String())
-		}
-		return err
+		return l.Plant(etcd, directory, o)
 	})
 }
 

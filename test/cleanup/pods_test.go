@@ -7,8 +7,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
 	"github.com/trimtab/controller-manager/internal/sandbox/simulator"
 	"github.com/trimtab/controller-manager/test/fixture"
@@ -84,12 +82,8 @@ func TestDeletionThatWasCutOffHalfwayIsFinished(t *testing.T) {
 	halfDelete := func(name string, phase v1.PodPhase, option fixture.PodOption) *v1.Pod {
 		pod := fixture.Pod(name, option, fixture.Behaving(simulator.Manual))
 		s.Create(pod)
-		pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds, pod.Status.Phase = new(metav1.Now()), new(int64(0)), phase
-		stored, err := runtime.Encode(protobuf.NewSerializer(nil, nil), pod)
-		s.Must(err)
-		_, err = s.Plane.EtcdClient().Put(s.Context(), "/registry/pods/"+s.Namespace+"/"+name, string(stored))
-		s.Must(err)
+		s.Must(s.Plant(s.Plane.EtcdClient(), "pods", pod))
 		return pod
 	}
 	held := halfDelete("held", v1.PodFailed, func(t *v1.PodTemplateSpec) { t.Finalizers, t.Spec.NodeName = []string{"example.com/hold"}, "node-a" })
