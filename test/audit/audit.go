@@ -45,8 +45,8 @@ rules:
 // It leaves out heartbeats, and the requests that store nothing.
 func New(dir string, detail Detail) (_ Log, flags []string, _ error) {
 	policyFile, log := filepath.Join(dir, "audit-policy.yaml"), filepath.Join(dir, "audit.log")
-	// Without rotation the server appends, so the file can be cleared under it.
-	flags = []string{"--audit-policy-file=" + policyFile, "--audit-log-path=" + log, "--audit-log-maxsize=0"}
+	// Until it rotates the file, the server appends, so it can be cleared under it. A size of 0 would mean 100 MB.
+	flags = []string{"--audit-policy-file=" + policyFile, "--audit-log-path=" + log, "--audit-log-maxsize=1000000"}
 	return Log(log), flags, os.WriteFile(policyFile, fmt.Appendf(nil, policy, detail), 0o600)
 }
 
