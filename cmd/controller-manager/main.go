@@ -12,6 +12,7 @@ import (
 	"github.com/trimtab/controller-manager/cmd/controller-manager/app"
 	"github.com/trimtab/controller-manager/internal/headroom"
 	"github.com/trimtab/controller-manager/internal/inspect/cli"
+	"github.com/trimtab/controller-manager/internal/wakeups"
 )
 
 func main() {
@@ -20,6 +21,9 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if os.Getenv("GOMAXPROCS") == "" {
+		go wakeups.Reduce(ctx)
+	}
 	if os.Getenv("GOGC") == "" {
 		go headroom.Adjust(ctx)
 	}

@@ -1,0 +1,30 @@
+// Package wakeups keeps the Go runtime from waking threads more often than a controller needs.
+// Each wake-up is a context switch, and on a virtual machine those are dear.
+package wakeups
+
+import "time"
+
+const (
+	// slack is how late a timer may fire. Without it, the runtime's monitor thread wakes every
+	// few dozen microseconds while anything runs. Arriving data is never delayed, and no
+	// safety rule rests on a timer: the write gate reads the clock.
+	slack = 4 * time.Millisecond
+
+	period = 500 * time.Millisecond
+	// A period is heavy if the process used this share of one core.
+	heavyShare = 0.7
+	// narrowAfter is how many light periods in a row put the process on one core.
+	narrowAfter = 6
+)
+
+// load is the state of the decision. A process starts on all cores.
+type load struct{ lightPeriods int }
+
+// oneCoreSuffices takes in a period. With a second core, each hand-over between
+// goroutines wakes a thread that then finds nothing to do.
+func (l *load) oneCoreSuffices(used, elapsed time.Duration) bool {
+	if l.lightPeriods++; used.Seconds() >= heavyShare*elapsed.Seconds() {
+		l.lightPeriods = 0
+	}
+	return l.lightPeriods >= narrowAfter
+}
