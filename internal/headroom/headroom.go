@@ -16,7 +16,7 @@ const (
 	// A period is calm if it allocates less than the live heap divided by calmShare.
 	calmShare = 16
 
-	restPercent, burstPercent = 20, 75
+	restPercent, burstPercent = 20, 65
 	// A small heap would be collected many times a second, and each time has a fixed cost.
 	leastInBurst = 40 << 20
 	// smallestHeap stands in for a smaller one, or one that has not been measured yet.

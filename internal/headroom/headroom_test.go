@@ -12,13 +12,13 @@ func TestHeadroomFollowsTheWork(t *testing.T) {
 	}{
 		{0, 30 * mib, 500, false},
 		{20 * mib, 30 * mib, 200, false},
-		{160 * mib, 30 * mib, 75, false},
-		{160 * mib, 9 * mib, 75, false},
-		{160 * mib, 9 * mib, 75, false},
+		{160 * mib, 30 * mib, 65, false},
+		{160 * mib, 9 * mib, 65, false},
+		{160 * mib, 9 * mib, 65, false},
 		{160 * mib, 9 * mib, 20, true},
 		{160 * mib, 9 * mib, 20, false},
-		{160 * mib, 10 * mib, 75, false},
-		{160 * mib, 0, 75, false},
+		{160 * mib, 10 * mib, 65, false},
+		{160 * mib, 0, 65, false},
 	} {
 		if percent, ended := p.next(step.live, step.allocated); percent != step.percent || ended != step.ended {
 			t.Errorf("step %d: got %d%%, ended %v; want %+v", i, percent, ended, step)
