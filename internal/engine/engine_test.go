@@ -362,23 +362,25 @@ func TestWaitingIsCountedAndNotRetriedUntilAsked(t *testing.T) {
 }
 
 func TestCoalescedWriteGoesAtOnceWhenCalmAndIsNeverLost(t *testing.T) {
-	var writes []time.Duration
-	var began time.Time
-	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
-		return DoneOrFailed(Coalesce(ctx, func() error {
-			writes = append(writes, time.Since(began))
-			return nil
-		}))
-	}}, func(t *testing.T, r *rig) {
-		began = time.Now()
-		for range 10 {
+	for want, coalesce := range map[string]func(context.Context, func() error) error{"[0s 250ms 2s]": Coalesce, "[0s 750ms 2s]": CoalesceProgress} {
+		var writes []time.Duration
+		var began time.Time
+		run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
+			return DoneOrFailed(coalesce(ctx, func() error {
+				writes = append(writes, time.Since(began))
+				return nil
+			}))
+		}}, func(t *testing.T, r *rig) {
+			began = time.Now()
+			for range 10 {
+				r.change("a")
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(1900 * time.Millisecond)
 			r.change("a")
-			time.Sleep(10 * time.Millisecond)
-		}
-		time.Sleep(900 * time.Millisecond)
-		r.change("a")
-		equal(t, "writes", fmt.Sprint(writes), "[0s 250ms 1s]")
-	})
+			equal(t, "writes", fmt.Sprint(writes), want)
+		})
+	}
 }
 
 func TestRecordedWriteIsNotRetried(t *testing.T) {

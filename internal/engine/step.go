@@ -18,6 +18,8 @@ const (
 	// Between two coalesced writes of a key lies the time of so many writes, within these bounds.
 	writesPerWindow               = 30
 	shortestWindow, longestWindow = 250 * time.Millisecond, 3 * time.Second
+	// progressWindows is how many of those CoalesceProgress waits.
+	progressWindows = 3
 )
 
 // step is one reconcile, as the functions below see it. Call them only from
@@ -69,10 +71,17 @@ func StepAside(ctx context.Context) { stepOf(ctx).stepAside() }
 // was moments ago, it skips this one and has the key reconciled again shortly.
 // The busier the server, the longer that is.
 // Call it only when there is something to write, and never for a step of a protocol.
-func Coalesce(ctx context.Context, write func() error) error {
+func Coalesce(ctx context.Context, write func() error) error { return coalesce(ctx, 1, write) }
+
+// CoalesceProgress is Coalesce with a longer wait, for counts that no controller's next step rests on.
+func CoalesceProgress(ctx context.Context, write func() error) error {
+	return coalesce(ctx, progressWindows, write)
+}
+
+func coalesce(ctx context.Context, windows time.Duration, write func() error) error {
 	s := stepOf(ctx)
 	now := s.clock.Now()
-	window := min(max(writesPerWindow*s.latency, shortestWindow), longestWindow)
+	window := windows * min(max(writesPerWindow*s.latency, shortestWindow), longestWindow)
 	if left := s.state.coalescedAt.Add(window).Sub(now); left > 0 {
 		s.recheck = left
 		return nil
@@ -137,19 +146,25 @@ func Each[T any](ctx context.Context, items []T, write func(T) error) (written i
 	return written, first
 }
 
+// concurrently takes at least one item.
 func concurrently[T any](items []T, write func(T) error) []error {
 	errs := make([]error, len(items))
+	contained := func(i int) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				errs[i] = panicError{cause: cause, stack: debug.Stack()}
+			}
+		}()
+		errs[i] = write(items[i])
+	}
 	var running sync.WaitGroup
-	for i, item := range items {
+	for i := 1; i < len(items); i++ {
 		running.Go(func() {
-			defer func() {
-				if cause := recover(); cause != nil {
-					errs[i] = panicError{cause: cause, stack: debug.Stack()}
-				}
-			}()
-			errs[i] = write(item)
+			growStack()
+			contained(i)
 		})
 	}
+	contained(0)
 	running.Wait()
 	return errs
 }
