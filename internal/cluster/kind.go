@@ -73,7 +73,7 @@ func (k kind) accept(list bool) string {
 }
 
 // decoder reads the replies. Only a whole kind gets all of a pod's fields.
-func (k kind) decoder() runtime.Decoder {
+func (k kind) decoder() wireCodecs {
 	if k.form == whole {
 		return wholeCodecs()
 	}

@@ -5,19 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/version"
-)
-
-const (
-	// pageSize bounds how many objects are held at full size at once.
-	pageSize    = 250
-	pageTimeout = time.Minute
 )
 
 // Query selects the objects of a live list. The zero Query selects all.
@@ -34,38 +26,21 @@ func named(key Key) Query {
 // list reads consistently from the server, under the manager's own identity,
 // which may list everything but get almost nothing.
 func (s *Shared) list(ctx context.Context, k kind, q Query) (objects []Object, resourceVersion string, _ error) {
-	options := metav1.ListOptions{Limit: pageSize, LabelSelector: q.Labels, FieldSelector: k.fields}
+	options := metav1.ListOptions{LabelSelector: q.Labels, FieldSelector: k.fields}
 	if q.Fields != nil {
 		options.FieldSelector = strings.Trim(k.fields+","+q.Fields.String(), ",")
 	}
 	if q.Namespace == "" {
 		q.Namespace = k.namespace
 	}
-	for {
-		page, err := s.page(ctx, k, q.Namespace, options)
-		if err != nil {
-			return nil, "", fmt.Errorf("list %s: %w", k, err)
-		}
-		// Items are copied out, or one survivor would pin its whole page.
-		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
-			objects = append(objects, k.shrink(item.(Object), s.sharing))
-			return nil
-		})
-		if err != nil {
-			return nil, "", fmt.Errorf("list %s: %w", k, err)
-		}
-		list := page.(metav1.ListInterface)
-		if options.Continue = list.GetContinue(); options.Continue == "" {
-			return objects, list.GetResourceVersion(), nil
-		}
+	resourceVersion, err := s.eachItem(ctx, k, q.Namespace, options, func(item runtime.Object) error {
+		objects = append(objects, k.shrink(item.(Object), s.sharing))
+		return nil
+	})
+	if err != nil {
+		return nil, "", fmt.Errorf("list %s: %w", k, err)
 	}
-}
-
-func (s *Shared) page(ctx context.Context, k kind, namespace string, options metav1.ListOptions) (runtime.Object, error) {
-	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
-	defer cancel()
-	return fetch(ctx, s.reader.Get().AbsPath(k.path(namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
-		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion), k.decoder())
+	return objects, resourceVersion, nil
 }
 
 // live returns the object as the server has it now, or nil.

@@ -49,8 +49,12 @@ func (p PodView) Create(ctx context.Context, pod *v1.Pod) (*Pod, error) {
 
 // CreateFor makes a pod for one purpose, such as a node or an index. A name in
 // doubt is reused only for the same purpose.
-func (p PodView) CreateFor(ctx context.Context, purpose string, pod *v1.Pod) (*Pod, error) {
-	return p.create(ctx, pod, purpose)
+func (p PodView) CreateFor(ctx context.Context, purpose string, pod *v1.Pod) (Key, error) {
+	created, err := tersely[Object](p.cluster, p.cache).create(ctx, pod, purpose)
+	if err != nil {
+		return Key{}, err
+	}
+	return KeyOf(created), nil
 }
 
 // RemoveFinalizer removes the finalizer, whatever else changed. A pod that is gone is no error.

@@ -36,10 +36,10 @@ var (
 	}
 )
 
-var cutsByKind = map[schema.GroupVersionKind]cuts{
-	v1.SchemeGroupVersion.WithKind("Pod"):     podCuts,
-	v1.SchemeGroupVersion.WithKind("PodList"): {2: podCuts},
-}
+// kindCuts says what to take out of each kind of object.
+type kindCuts map[schema.GroupVersionKind]cuts
+
+var cutsByKind = kindCuts{v1.SchemeGroupVersion.WithKind("Pod"): podCuts}
 
 // appendCut appends the message without the cuts. It reports false for a malformed one.
 func (c cuts) appendCut(out, message []byte) (_ []byte, ok bool) {

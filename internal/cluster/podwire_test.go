@@ -45,7 +45,11 @@ func TestCutPodsCompactAsWholeOnesDo(t *testing.T) {
 		one, list := onTheWire(t, &pod, "Pod"), onTheWire(t, &v1.PodList{Items: []v1.Pod{pod, pod}}, "PodList")
 		want := CompactPod(decoded[*v1.Pod](t, wholeSerializer, one))
 		cutter := cuttingCodecs()
-		for _, cut := range []*v1.Pod{decoded[*v1.Pod](t, cutter, one), &decoded[*v1.PodList](t, cutter, list).Items[1]} {
+		_, items, err := itemsOf[v1.Pod](cutter, list)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, cut := range []*v1.Pod{decoded[*v1.Pod](t, cutter, one), &items[1]} {
 			if got := CompactPod(cut); !reflect.DeepEqual(got, want) || cut.Spec.Containers[len(cut.Spec.Containers)-1].Image != "" {
 				t.Fatalf("seed %d: nothing was cut, or too much: got %+v, want %+v", seed, got, want)
 			}

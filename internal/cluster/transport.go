@@ -18,7 +18,7 @@ import (
 	"github.com/trimtab/controller-manager/internal/version"
 )
 
-// transports are the two connections that all clients share.
+// transports are the connections that all clients share.
 type transports struct {
 	manager   http.RoundTripper // with the manager's credentials
 	anonymous http.RoundTripper // without: a client certificate would beat a controller's token
@@ -42,9 +42,20 @@ func (s *Shared) connect() error {
 	if err != nil {
 		return err
 	}
+	// A long list costs the server a quarter less without HTTP/2's small frames. All else stays
+	// on HTTP/2, whose pings find a dead connection under a watch.
+	config.NextProtos = []string{"http/1.1"}
+	laterPages, err := rest.TransportFor(config)
+	if err != nil {
+		return err
+	}
 	t := &transports{anonymous: measure.wrap(anonymous)}
 	t.manager = measure.wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
-		resp, err := manager.RoundTrip(req)
+		next := manager
+		if req.Method == http.MethodGet && req.URL.Query().Has("continue") {
+			next = laterPages
+		}
+		resp, err := next.RoundTrip(req)
 		// A server tells anyone its version long before it can serve.
 		if !errors.Is(req.Context().Err(), context.Canceled) && !strings.HasSuffix(req.URL.Path, "/version") {
 			s.outage.note(resp, err)

@@ -20,6 +20,13 @@ type Source[T Object] interface {
 type View[T Object] struct {
 	cluster *Cluster
 	cache   *cache
+	// terse has the server answer a write with the object's metadata alone.
+	terse bool
+}
+
+// tersely returns a terse view. Its T must be an interface, since what it writes comes back as another type.
+func tersely[T Object](c *Cluster, cache *cache) View[T] {
+	return View[T]{cluster: c, cache: cache, terse: true}
 }
 
 // Resource is a View that can also create and update.

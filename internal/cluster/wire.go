@@ -3,6 +3,8 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -21,6 +23,8 @@ var (
 	protobufMagic = []byte("k8s\x00")
 	buffers       = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
+	errMalformed = errors.New("the reply is malformed")
+
 	wholeCodecs   = sync.OnceValue(func() wireCodecs { return newWireCodecs(nil) })
 	cuttingCodecs = sync.OnceValue(func() wireCodecs { return newWireCodecs(cutsByKind) })
 )
@@ -30,10 +34,11 @@ type wireCodecs struct {
 	runtime.NegotiatedSerializer
 	mediaTypes     []runtime.SerializerInfo
 	protobuf, json runtime.Decoder
+	cuts           kindCuts
 }
 
-func newWireCodecs(cut map[schema.GroupVersionKind]cuts) wireCodecs {
-	c := wireCodecs{NegotiatedSerializer: serializer.NewCodecFactory(codecScheme()).WithoutConversion()}
+func newWireCodecs(cut kindCuts) wireCodecs {
+	c := wireCodecs{cuts: cut, NegotiatedSerializer: serializer.NewCodecFactory(codecScheme()).WithoutConversion()}
 	c.mediaTypes = slices.Clone(c.NegotiatedSerializer.SupportedMediaTypes())
 	for i := range c.mediaTypes {
 		switch info := &c.mediaTypes[i]; info.MediaType {
@@ -59,20 +64,26 @@ func (c wireCodecs) Decode(data []byte, defaults *schema.GroupVersionKind, into 
 	return c.json.Decode(data, defaults, into)
 }
 
-// fetch sends the request and returns its reply, which only a decoder gets to see.
-func fetch(ctx context.Context, req *rest.Request, decoder runtime.Decoder) (runtime.Object, error) {
+// read sends the request and puts its reply in the buffer.
+func read(ctx context.Context, req *rest.Request, reply *bytes.Buffer) error {
 	body, err := req.Stream(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer body.Close()
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer buffers.Put(buffer)
-	buffer.Reset()
-	if _, err := buffer.ReadFrom(body); err != nil || decoder == nil {
+	reply.Reset()
+	_, err = reply.ReadFrom(body)
+	return err
+}
+
+// fetch sends the request and returns its reply, which only a decoder gets to see.
+func fetch(ctx context.Context, req *rest.Request, decoder runtime.Decoder) (runtime.Object, error) {
+	reply := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(reply)
+	if err := read(ctx, req, reply); err != nil || decoder == nil {
 		return nil, err
 	}
-	return runtime.Decode(decoder, buffer.Bytes())
+	return runtime.Decode(decoder, reply.Bytes())
 }
 
 // firstTwo returns fields 1 and 2 of a message, or nils if it is malformed.
@@ -107,23 +118,46 @@ func (s eventSerializer) Decode(data []byte, defaults *schema.GroupVersionKind, 
 	return event, defaults, nil
 }
 
-// objectSerializer reads objects and lists. It leaves whatever is unusual to the serializer within.
+// objectSerializer reads objects. It leaves whatever is unusual to the serializer within.
 type objectSerializer struct {
 	runtime.Serializer
-	cuts map[schema.GroupVersionKind]cuts
+	cuts kindCuts
 }
 
 func (s objectSerializer) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
-	envelope, enveloped := bytes.CutPrefix(data, protobufMagic)
-	typeMeta, raw := firstTwo(envelope)
-	apiVersion, kind := firstTwo(typeMeta)
-	gvk := schema.FromAPIVersionAndKind(string(apiVersion), string(kind))
-	object, _ := codecScheme().New(gvk) // nil for an unknown kind
-	message, known := object.(interface{ Unmarshal([]byte) error })
-	if !enveloped || !known || raw == nil || into != nil {
+	gvk, raw := unwrap(data)
+	if raw == nil && bytes.HasPrefix(data, protobufMagic) {
+		return nil, nil, errMalformed // the serializer within would make an empty object or list of it
+	}
+	if !codecScheme().Recognizes(gvk) || into != nil {
 		return s.Serializer.Decode(data, defaults, into)
 	}
-	if c := s.cuts[gvk]; c != nil {
+	object, err := s.cuts.unmarshal(gvk, raw)
+	if err != nil {
+		return nil, &gvk, err
+	}
+	object.GetObjectKind().SetGroupVersionKind(gvk)
+	return object, &gvk, nil
+}
+
+// unwrap opens a protobuf envelope. For anything else the kind is empty.
+func unwrap(data []byte) (_ schema.GroupVersionKind, raw []byte) {
+	envelope, enveloped := bytes.CutPrefix(data, protobufMagic)
+	typeMeta, raw := firstTwo(envelope)
+	if !enveloped || raw == nil {
+		return schema.GroupVersionKind{}, nil
+	}
+	apiVersion, kind := firstTwo(typeMeta)
+	return schema.FromAPIVersionAndKind(string(apiVersion), string(kind)), raw
+}
+
+func (all kindCuts) unmarshal(gvk schema.GroupVersionKind, raw []byte) (runtime.Object, error) {
+	object, _ := codecScheme().New(gvk) // nil for an unknown kind
+	message, known := object.(interface{ Unmarshal([]byte) error })
+	if !known {
+		return nil, fmt.Errorf("%s has no protobuf encoding", gvk)
+	}
+	if c := all[gvk]; c != nil {
 		buffer := buffers.Get().(*bytes.Buffer)
 		defer buffers.Put(buffer)
 		buffer.Reset()
@@ -132,9 +166,5 @@ func (s objectSerializer) Decode(data []byte, defaults *schema.GroupVersionKind,
 			raw = cut
 		}
 	}
-	if err := message.Unmarshal(raw); err != nil {
-		return nil, &gvk, err
-	}
-	object.GetObjectKind().SetGroupVersionKind(gvk)
-	return object, &gvk, nil
+	return object, message.Unmarshal(raw)
 }

@@ -36,7 +36,15 @@ func IgnoreGone(err error) error {
 // retry it: a refusal of the second try would hide that the first is in doubt.
 func (v View[T]) request(method, namespace string, rest ...string) *rest.Request {
 	return v.cluster.writer.Verb(method).AbsPath(v.cache.kind.path(namespace, rest...)).
-		SetHeader("Accept", v.cache.kind.accept(false)).MaxRetries(0)
+		SetHeader("Accept", v.replyKind().accept(false)).MaxRetries(0)
+}
+
+func (v View[T]) replyKind() kind {
+	k := v.cache.kind
+	if v.terse {
+		k.form = metadata
+	}
+	return k
 }
 
 // send makes a write and notes in the journal if its outcome is unknown. Without a decoder it returns no reply.
@@ -92,6 +100,21 @@ func (r Resource[T]) Update(ctx context.Context, object T, edit func(T)) (T, err
 // UpdateStatus is Update for the status.
 func (r Resource[T]) UpdateStatus(ctx context.Context, object T, edit func(T)) (T, error) {
 	return r.UpdateSubresource(ctx, object, "status", edit)
+}
+
+// Put is Update for a caller with no use for the result, which then need not be sent or decoded.
+func (r Resource[T]) Put(ctx context.Context, object T, edit func(T)) error {
+	return r.put(ctx, object, "", edit)
+}
+
+// PutStatus is Put for the status.
+func (r Resource[T]) PutStatus(ctx context.Context, object T, edit func(T)) error {
+	return r.put(ctx, object, "status", edit)
+}
+
+func (r Resource[T]) put(ctx context.Context, object T, subresource string, edit func(T)) error {
+	_, err := Resource[Whole]{tersely[Whole](r.cluster, r.cache)}.UpdateSubresource(ctx, object, subresource, func(o Whole) { edit(o.(T)) })
+	return err
 }
 
 // UpdateSubresource is Update for a subresource that takes the whole object.
@@ -158,7 +181,7 @@ func (v View[T]) Delete(ctx context.Context, object T, opts ...DeleteOption) err
 	for _, opt := range opts {
 		opt(object, options)
 	}
-	req := v.request(http.MethodDelete, object.GetNamespace(), object.GetName()).Body(options)
+	req := tersely[Object](v.cluster, v.cache).request(http.MethodDelete, object.GetNamespace(), object.GetName()).Body(options)
 	_, err := v.send(v.intend(ctx, "delete", KeyOf(object), nil), req, nil, v.doubtAbout(object))
 	w := wait{version: VersionOf(object), key: KeyOf(object), uid: object.GetUID(), shows: never}
 	switch {

@@ -149,6 +149,24 @@ func TestUnsyncedPodCacheIsNotTakenForEmpty(t *testing.T) {
 	requireMade(s, history, 2)
 }
 
+func TestListWhoseLaterPageFailsIsNotTakenForWhole(t *testing.T) {
+	scenario.OnlyTrimtab(t, "upstream's first list has no pages")
+	s := behindProxy(t, scenario.Options{})
+	history := scenario.Record[*v1.Pod](s)
+	set := pendingSet("web", 300)
+	s.Create(set)
+	s.Await(observed(set, 300))
+	s.Manager.Kill()
+
+	laterPage := func(r proxy.Request) bool { return proxy.On("list", "pods")(r) && r.Query.Has("continue") }
+	broken := s.Proxy.Inject(laterPage, proxy.Always, proxy.Refuse(http.StatusGone))
+	s.StartManager()
+	s.Await(scenario.That("several tries", func() bool { return broken.Hits() >= 3 }))
+	broken.Lift()
+	flush(s)
+	requireMade(s, history, 300)
+}
+
 func TestChangesMissedDuringAnOutageAreFoundByListing(t *testing.T) {
 	s := behindProxy(t, scenario.Options{})
 	set := pendingSet("web", 2)

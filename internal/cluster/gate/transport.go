@@ -44,7 +44,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !Mutates(req) {
 		return t.next.RoundTrip(req)
 	}
-	body, err := drain(req.Body)
+	body, err := drain(req)
 	if err != nil {
 		return nil, fmt.Errorf("read the request: %w", err)
 	}
@@ -89,7 +89,8 @@ func (t *transport) send(req *http.Request, body []byte) (*http.Response, error)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	req = req.Clone(ctx)
+	req = req.WithContext(ctx)
+	req.URL = new(*req.URL)
 	req.GetBody = func() (io.ReadCloser, error) {
 		return io.NopCloser(&perishable{body: bytes.NewReader(body), gate: t.gate, useBy: f.finishBy}), nil
 	}
@@ -139,12 +140,17 @@ func (p *perishable) Read(data []byte) (int, error) {
 	return p.body.Read(data)
 }
 
-func drain(body io.ReadCloser) ([]byte, error) {
-	if body == nil {
+func drain(req *http.Request) ([]byte, error) {
+	if req.Body == nil {
 		return nil, nil
 	}
-	defer body.Close()
-	return io.ReadAll(body)
+	defer req.Body.Close()
+	if req.ContentLength <= 0 { // unknown
+		return io.ReadAll(req.Body)
+	}
+	body := make([]byte, req.ContentLength)
+	_, err := io.ReadFull(req.Body, body)
+	return body, err
 }
 
 func namespaceOf(path string) string {

@@ -76,8 +76,7 @@ func (r reconciler) reconcile(ctx context.Context, service *v1.Service) engine.R
 	reason := "FailedToUpdateEndpoint"
 	if exists {
 		err = engine.CoalesceIf(ctx, maps.Equal(current.Labels, labels) && onlyGains(current.Subsets, subsets), func() error {
-			_, err := r.endpoints.Update(ctx, current, edit)
-			return err
+			return r.endpoints.Put(ctx, current, edit)
 		})
 	} else {
 		edit(current)
