@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,6 +48,18 @@ func TestNamespaceIsEmptiedPodsFirstAndSaysWhatRemains(t *testing.T) {
 		says(namespace, v1.NamespaceDeletionDiscoveryFailure, "ResourcesDiscovered", ""), says(namespace, v1.NamespaceDeletionContentFailure, "ContentDeleted", ""))
 	letGo(s, held)
 	s.Await(scenario.Gone(namespace))
+}
+
+func TestSetInANamespaceThatStaysTerminatingComesToReportItsLoss(t *testing.T) {
+	s := scenario.New(t)
+	set := fixture.ReplicaSet("web", 2, fixture.Lingering())
+	ready := func(n int32) scenario.Condition {
+		return scenario.Has(set, fmt.Sprint(n, " ready replicas"), func(set *appsv1.ReplicaSet) bool { return set.Status.ReadyReplicas == n })
+	}
+	s.Create(set)
+	s.Await(ready(2))
+	s.Delete(&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})
+	s.Await(ready(0))
 }
 
 func TestAnothersFinalizerOnANamespaceStays(t *testing.T) {

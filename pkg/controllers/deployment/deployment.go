@@ -133,12 +133,21 @@ func (r reconciler) writeStatus(ctx context.Context, ro *rollout, status appsv1.
 	}
 	write := func() error {
 		// Through the status, an annotation changes without raising the generation.
-		_, err := r.deployments.UpdateStatus(ctx, d, func(d *appsv1.Deployment) {
+		err := r.deployments.PutStatus(ctx, d, func(d *appsv1.Deployment) {
 			if d.Status = status; revision != "" {
 				metav1.SetMetaDataAnnotation(&d.ObjectMeta, revisionAnnotation, revision)
 			}
 		})
 		return cluster.IgnoreGone(err)
 	}
-	return engine.CoalesceIf(ctx, revision == d.Annotations[revisionAnnotation] && onlyCountsMoved(d, &status), write)
+	switch {
+	case revision != d.Annotations[revisionAnnotation]:
+		return write()
+	case cluster.SameEncoding(&d.Status, &status):
+		return nil // spares a copy of the template
+	case onlyCountsMoved(d, &status):
+		return engine.CoalesceProgress(ctx, write)
+	default:
+		return write()
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"hash/fnv"
+	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -162,14 +164,21 @@ func (r reconciler) update(ctx context.Context, ro *rollout, set *appsv1.Replica
 			return set, err
 		}
 	}
-	updated, err := r.sets.Update(ctx, set, func(edited *appsv1.ReplicaSet) {
+	edit := func(edited *appsv1.ReplicaSet) {
 		if size > 0 || size != sizeOf(set) {
 			ro.setSize(edited, size)
 		}
 		if current {
 			ro.makeCurrent(edited)
 		}
-	})
+	}
+	// Most reconciles change nothing, and need not copy the template to find that out.
+	trial := *set
+	trial.Annotations = maps.Clone(set.Annotations)
+	if edit(&trial); reflect.DeepEqual(&trial, set) {
+		return set, nil
+	}
+	updated, err := r.sets.Update(ctx, set, edit)
 	if err != nil {
 		return set, fmt.Errorf("update replica set %s: %w", set.Name, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -43,11 +44,15 @@ func newRollout(d *appsv1.Deployment, sets []*appsv1.ReplicaSet) *rollout {
 }
 
 func sameTemplate(a, b v1.PodTemplateSpec) bool {
+	if !slices.EqualFunc(a.Spec.Containers, b.Spec.Containers, func(a, b v1.Container) bool { return a.Image == b.Image }) {
+		return false // as for most old sets, and far quicker to tell
+	}
 	for _, template := range []*v1.PodTemplateSpec{&a, &b} {
 		template.Labels = maps.Clone(template.Labels)
 		delete(template.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
 	}
-	return cluster.SameEncoding(&a, &b) || equality.Semantic.DeepEqual(&a, &b) // 1Gi may be spelled in bytes
+	// The caches share equal templates, which the first test sees by their pointers.
+	return reflect.DeepEqual(&a, &b) || equality.Semantic.DeepEqual(&a, &b) // 1Gi may be spelled in bytes
 }
 
 func (ro *rollout) all() []*appsv1.ReplicaSet {

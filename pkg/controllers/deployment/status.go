@@ -8,7 +8,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
@@ -138,7 +137,7 @@ func progressDeadline(d *appsv1.Deployment, s *appsv1.DeploymentStatus) (_ time.
 // onlyCountsMoved is true of a change that nobody waits for, in the middle of a rollout.
 func onlyCountsMoved(d *appsv1.Deployment, to *appsv1.DeploymentStatus) bool {
 	from := &d.Status
-	return !equality.Semantic.DeepEqual(from, to) && !complete(d, to) && !complete(d, from) && from.ObservedGeneration == to.ObservedGeneration &&
+	return !complete(d, to) && !complete(d, from) && from.ObservedGeneration == to.ObservedGeneration &&
 		slices.EqualFunc(from.Conditions, to.Conditions, func(a, b appsv1.DeploymentCondition) bool {
 			return a.Type == b.Type && a.Status == b.Status && (a.Message == b.Message || b.Reason == reasonUpdated)
 		})

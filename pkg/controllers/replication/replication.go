@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -45,9 +46,12 @@ type reconciler[T cluster.Whole] struct {
 
 type memory struct {
 	statusSkipped bool
-	// doomed is true once the server has said that the namespace is being deleted, which is never undone.
-	doomed bool
+	// doomedAt is when the server said that the namespace is being deleted, which is never undone.
+	doomedAt time.Time
 }
+
+// doomedQuiet is how long a set in a deleted namespace leaves its status alone. Most are gone by then.
+const doomedQuiet = 10 * time.Second
 
 func declare[T cluster.Whole](c *cluster.Cluster, cfg Config, queue string, sets cluster.Resource[T], k kind[T]) engine.Controller {
 	r := reconciler[T]{kind: k, cluster: c, sets: sets, pods: cluster.Pods(c), writer: replicas.NewWriter(c)}
@@ -71,10 +75,13 @@ func (r reconciler[T]) reconcile(ctx context.Context, set T) engine.Result {
 	active := slices.DeleteFunc(pods, func(pod *cluster.Pod) bool { return !pod.Active() })
 
 	result, refusal := r.scale(ctx, set, want, active)
+	m := engine.Memory[memory](ctx)
+	if quiet := m.doomedAt.Add(doomedQuiet).Sub(now); quiet > 0 {
+		return result.After(quiet)
+	}
 	current := r.status(set)
 	next, recheck := nextStatus(current, want, set.GetGeneration(), active, refusal, now)
 	// Pods that were just made or deleted bring the next reconcile at once, and outdate this status.
-	m := engine.Memory[memory](ctx)
 	m.statusSkipped = !m.statusSkipped && len(active) != int(want.replicas) && set.GetDeletionTimestamp() == nil &&
 		result.Outcome == engine.OutcomeDone && next.available >= current.available
 	if m.statusSkipped {
@@ -109,10 +116,13 @@ func (r reconciler[T]) scale(ctx context.Context, set T, want spec, active []*cl
 		}
 		var err error
 		m, pod := engine.Memory[memory](ctx), replicas.FromTemplate(set, want.template)
-		if !m.doomed {
+		if m.doomedAt.IsZero() {
 			_, err = engine.Batch(ctx, make([]struct{}, missing), func(struct{}) error { return r.writer.Create(ctx, set, "", pod) })
 		}
-		if m.doomed = m.doomed || replicas.NamespaceTerminating(err); m.doomed {
+		if replicas.NamespaceTerminating(err) {
+			m.doomedAt = r.cluster.Clock().Now()
+		}
+		if !m.doomedAt.IsZero() {
 			return engine.Waiting(nil, "the namespace is being deleted"), nil
 		}
 		return engine.DoneOrFailed(err), refusalOf("FailedCreate", err)
@@ -143,8 +153,7 @@ func (r reconciler[T]) writeStatus(ctx context.Context, set T, want spec, curren
 		return nil
 	}
 	write := func() error {
-		_, err := r.sets.UpdateStatus(ctx, set, func(set T) { r.setStatus(set, next) })
-		return cluster.IgnoreGone(err)
+		return cluster.IgnoreGone(r.sets.PutStatus(ctx, set, func(set T) { r.setStatus(set, next) }))
 	}
 	return engine.CoalesceIf(ctx, !urgent(current, next, want), write)
 }
