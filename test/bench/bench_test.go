@@ -140,7 +140,8 @@ func (l *lab) measureAtSize(implementation scenario.Implementation, emptyRSS flo
 	record(firstPod, probe.made().Sub(started).Seconds())
 	record(row{"CPU to start and sync", seconds, 0.4}, m.awaitQuiet().Seconds())
 	stop := m.profile("idle", idleTime)
-	record(idleCPU, 1000*m.cpuOver(idleTime).Seconds()/idleTime.Seconds())
+	idle := m.cpuOver(idleTime).Seconds() / idleTime.Seconds()
+	record(idleCPU, 1000*idle)
 	stop()
 	steady := m.mebibytes("VmRSS")
 	record(row{"steady RSS", mebibytes, 0.2 * atFullSize}, steady)
@@ -157,10 +158,12 @@ func (l *lab) measureAtSize(implementation scenario.Implementation, emptyRSS flo
 	cpu, started := m.cpu(), time.Now()
 	l.roll()
 	record(row{"rolling 1,000, wall time", seconds, 0.7}, time.Since(started).Seconds())
+	var idling float64 // what this wait would have cost without a roll
 	if implementation == scenario.Trimtab {
 		time.Sleep(eventsHeld)
+		idling = idle * eventsHeld.Seconds()
 	}
-	record(rollCPU, (m.awaitQuiet() - cpu).Seconds())
+	record(rollCPU, (m.awaitQuiet()-cpu).Seconds()-idling)
 	stop()
 	writes, refused := l.managersWrites()
 	record(row{"rolling 1,000, other writes", count, 0.6}, writes)
