@@ -10,17 +10,17 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/encoding/protowire"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 const (
-	// The first page shows how large the objects are. Later ones aim at pageBytes,
-	// since for each the server walks all that is left of the list.
-	shortestPage = 250
-	pageBytes    = 4 << 20
-	pageTimeout  = time.Minute
+	shortestPage, longestPage = 250, 1000
+	pageBytes                 = 4 << 20
+	pageTimeout               = time.Minute
 )
 
 // page is a part of a list.
@@ -29,6 +29,15 @@ type page struct {
 	length int
 	// each passes on the items. None pins another in memory.
 	each func(take func(runtime.Object) error) error
+}
+
+// nextLimit sizes a page by the one before it. For each page the server walks all that is left
+// of the list, so few are better. But metadata does not show how much the server has to load.
+func nextLimit(f form, itemBytes int) int {
+	if f == metadata {
+		return shortestPage
+	}
+	return min(max(pageBytes/itemBytes, shortestPage), longestPage)
 }
 
 // eachItem passes take a list's items, and returns its version. The server makes the next page meanwhile.
@@ -46,10 +55,15 @@ func (s *Shared) eachItem(ctx context.Context, k kind, namespace string, options
 		}
 		var ahead errgroup.Group
 		if p.Continue != "" {
-			options.Continue, options.Limit = p.Continue, max(shortestPage, int64(p.length)*pageBytes/int64(current.Len()))
+			itemBytes := 1 + current.Len()/max(p.length, shortestPage)
+			limit := nextLimit(k.form, itemBytes)
+			options.Continue, options.Limit = p.Continue, int64(limit)
 			next.Reset()
-			next.Grow(pageBytes + pageBytes/8) // or it would double its way there
+			next.Grow(limit * (itemBytes + itemBytes/8)) // or it would double its way there
 			ahead.Go(func() error { return s.readPage(ctx, k, namespace, options, next) })
+		} else if options.Continue != "" {
+			// No ping watches over these, so the next list could find one dead.
+			utilnet.CloseIdleConnectionsFor(s.transports.laterPages)
 		}
 		err = p.each(take)
 		if err = cmp.Or(err, ahead.Wait()); err != nil || p.Continue == "" {
@@ -61,8 +75,13 @@ func (s *Shared) eachItem(ctx context.Context, k kind, namespace string, options
 func (s *Shared) readPage(ctx context.Context, k kind, namespace string, options metav1.ListOptions, into *bytes.Buffer) error {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
-	return read(ctx, s.reader.Get().AbsPath(k.path(namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
+	err := read(ctx, s.reader.Get().AbsPath(k.path(namespace)).SetHeader("Accept", k.accept(true)).Timeout(pageTimeout).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion), into)
+	if options.Continue != "" && apierrors.IsNotFound(err) {
+		// Not wrapped: another server may have answered, and "not served" would pass for "empty".
+		return fmt.Errorf("a later page is missing: %s", err.Error())
+	}
+	return err
 }
 
 // openPage leaves the items of a protobuf list in data until they are asked for, so that only one is at full size at a time.

@@ -66,3 +66,14 @@ func TestDamagedPageIsNeverTakenForAShortOne(t *testing.T) {
 		t.Error("an object reads as a list")
 	}
 }
+
+func TestLaterPagesFitTheObjectsWithinBounds(t *testing.T) {
+	for _, c := range []struct {
+		form            form
+		itemBytes, want int
+	}{{trimmed, 8 << 10, 512}, {whole, 1 << 20, shortestPage}, {whole, 1, longestPage}, {metadata, 300, shortestPage}} {
+		if got := nextLimit(c.form, c.itemBytes); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}

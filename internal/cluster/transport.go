@@ -20,10 +20,11 @@ import (
 
 // transports are the connections that all clients share.
 type transports struct {
-	manager   http.RoundTripper // with the manager's credentials
-	anonymous http.RoundTripper // without: a client certificate would beat a controller's token
-	accounts  corev1client.ServiceAccountInterface
-	rejected  atomic.Bool
+	manager    http.RoundTripper // with the manager's credentials
+	anonymous  http.RoundTripper // without: a client certificate would beat a controller's token
+	laterPages http.RoundTripper // as the manager too
+	accounts   corev1client.ServiceAccountInterface
+	rejected   atomic.Bool
 }
 
 type roundTripFunc func(*http.Request) (*http.Response, error)
@@ -49,7 +50,7 @@ func (s *Shared) connect() error {
 	if err != nil {
 		return err
 	}
-	t := &transports{anonymous: measure.wrap(anonymous)}
+	t := &transports{anonymous: measure.wrap(anonymous), laterPages: laterPages}
 	t.manager = measure.wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		next := manager
 		if req.Method == http.MethodGet && req.URL.Query().Has("continue") {

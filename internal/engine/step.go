@@ -73,7 +73,7 @@ func StepAside(ctx context.Context) { stepOf(ctx).stepAside() }
 // Call it only when there is something to write, and never for a step of a protocol.
 func Coalesce(ctx context.Context, write func() error) error { return coalesce(ctx, 1, write) }
 
-// CoalesceProgress is Coalesce with a longer wait, for counts that no controller's next step rests on.
+// CoalesceProgress is Coalesce with a longer wait, for counts that only show how far a rollout has come.
 func CoalesceProgress(ctx context.Context, write func() error) error {
 	return coalesce(ctx, progressWindows, write)
 }

@@ -3,6 +3,7 @@ package wakeups
 import (
 	"context"
 	"runtime"
+	"runtime/metrics"
 	"syscall"
 	"time"
 
@@ -16,6 +17,7 @@ func Reduce(ctx context.Context) {
 
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()
+	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
 	var l load
 	var narrow bool
 	for used, at := cpuTime(), time.Now(); ; {
@@ -26,7 +28,8 @@ func Reduce(ctx context.Context) {
 		}
 		usedBefore, since, was := used, at, narrow
 		used, at = cpuTime(), time.Now()
-		switch narrow = l.oneCoreSuffices(used-usedBefore, at.Sub(since)); {
+		metrics.Read(runnable)
+		switch narrow = l.oneCoreSuffices(used-usedBefore, at.Sub(since), runnable[0].Value.Uint64()); {
 		case narrow == was:
 		case narrow:
 			runtime.GOMAXPROCS(1)

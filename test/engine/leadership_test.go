@@ -159,9 +159,10 @@ func TestListWhoseLaterPageFailsIsNotTakenForWhole(t *testing.T) {
 	s.Manager.Kill()
 
 	laterPage := func(r proxy.Request) bool { return proxy.On("list", "pods")(r) && r.Query.Has("continue") }
-	broken := s.Proxy.Inject(laterPage, proxy.Always, proxy.Refuse(http.StatusGone))
-	s.StartManager()
-	s.Await(scenario.That("several tries", func() bool { return broken.Hits() >= 3 }))
+	broken := s.Proxy.Inject(laterPage, proxy.Always, proxy.Refuse(http.StatusNotFound))
+	m := s.StartManager()
+	s.Await(scenario.That("several tries", func() bool { return broken.Hits() >= 3 }),
+		m.Serves("/readyz", `^\[-\]replicaset-controller failed: waiting for the first list of pods$`))
 	broken.Lift()
 	flush(s)
 	requireMade(s, history, 300)

@@ -89,8 +89,7 @@ func (t *transport) send(req *http.Request, body []byte) (*http.Response, error)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	req = req.WithContext(ctx)
-	req.URL = new(*req.URL)
+	req = req.Clone(ctx)
 	req.GetBody = func() (io.ReadCloser, error) {
 		return io.NopCloser(&perishable{body: bytes.NewReader(body), gate: t.gate, useBy: f.finishBy}), nil
 	}

@@ -145,9 +145,11 @@ func (r reconciler) writeStatus(ctx context.Context, ro *rollout, status appsv1.
 		return write()
 	case cluster.SameEncoding(&d.Status, &status):
 		return nil // spares a copy of the template
-	case onlyCountsMoved(d, &status):
+	case !onlyCountsMoved(d, &status):
+		return write()
+	case status.UpdatedReplicas < status.Replicas:
 		return engine.CoalesceProgress(ctx, write)
 	default:
-		return write()
+		return engine.Coalesce(ctx, write) // an autoscaler may be following a scale-up
 	}
 }
