@@ -2,25 +2,41 @@ package podgc
 
 import (
 	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/trimtab/controller-manager/internal/cluster"
 	"github.com/trimtab/controller-manager/internal/engine"
 )
 
-// halfDeleted is true of a pod that nothing keeps any longer. The API server first marks
-// a pod so and then removes it, and a request that is cut off in between leaves it there.
-func halfDeleted(pod *cluster.Pod) bool { return pod.GraceOver() && len(pod.Finalizers) == 0 }
-
-func halfDeletedPod(change cluster.Change[*cluster.Pod]) []cluster.Key {
-	if change.New != nil && halfDeleted(change.New) {
-		return []cluster.Key{cluster.KeyOf(change.New)}
+// halfDeletedIn names the namespace of a pod that nothing keeps any longer. The API server first
+// marks a pod so and then removes it, and a request that is cut off in between leaves it there.
+// Every deleted pod passes through that state, so a key for each would be dear.
+func halfDeletedIn(pod *cluster.Pod) []cluster.Key {
+	if pod.GraceOver() && len(pod.Finalizers) == 0 {
+		return []cluster.Key{{Name: pod.Namespace}}
 	}
 	return nil
 }
 
-func (r reconciler) finishDeletion(ctx context.Context, key cluster.Key) engine.Result {
-	if pod, found := r.pods.Get(key); found && halfDeleted(pod) {
-		return engine.DoneOrFailed(cluster.IgnoreGone(r.pods.Delete(ctx, pod, cluster.Immediately)))
+// firstSeen is when a search first found each pod half deleted.
+type firstSeen map[types.UID]time.Time
+
+func (r reconciler) finishDeletions(ctx context.Context, namespace cluster.Key) engine.Result {
+	pods, now := r.halfDeleted.Get(namespace), r.cluster.Clock().Now()
+	if len(pods) == 0 {
+		return engine.Done()
 	}
-	return engine.Done()
+	before, seen := engine.Memory[firstSeen](ctx), firstSeen{}
+	for _, pod := range pods {
+		if seen[pod.UID] = (*before)[pod.UID]; seen[pod.UID].IsZero() {
+			seen[pod.UID] = now
+		}
+	}
+	*before = seen
+	stuck := slices.DeleteFunc(pods, func(pod *cluster.Pod) bool { return now.Sub(seen[pod.UID]) < removalTime })
+	_, err := engine.Each(ctx, stuck, func(pod *cluster.Pod) error { return r.pods.Delete(ctx, pod, cluster.Immediately) })
+	return engine.DoneOrFailed(err).After(removalTime)
 }

@@ -43,7 +43,7 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 		attempts: counter("force_delete_pods_total", "Pods that the collector set out to delete by force."),
 		failures: counter("force_delete_pod_errors_total", "Deletions by force that failed."),
 	}
-	r.ended = r.pods.Index("ended", endedKey)
+	r.ended, r.halfDeleted = r.pods.Index("ended", endedKey), r.pods.Index("half-deleted", halfDeletedIn)
 	return engine.Group(
 		engine.New(c, engine.Spec[*cluster.Pod]{
 			Name: "pod_gc_single", For: r.pods, Workers: workers, Reconcile: r.reconcilePod,
@@ -58,8 +58,8 @@ func New(c *cluster.Cluster, cfg Config) engine.Controller {
 			Watches: []engine.Watch{engine.Delayed(sweepDelay, engine.Changes(r.pods, r.overThreshold))},
 		}),
 		engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
-			Name: "pod_gc_half_deleted", Workers: workers, Reconcile: r.finishDeletion,
-			Watches: []engine.Watch{engine.Delayed(removalTime, engine.Changes(r.pods, halfDeletedPod))},
+			Name: "pod_gc_half_deleted", Workers: workers, Reconcile: r.finishDeletions,
+			Watches: []engine.Watch{engine.Delayed(removalTime, engine.Map(r.pods, halfDeletedIn))},
 		}),
 	)
 }
@@ -69,11 +69,11 @@ type reconciler struct {
 	cluster            *cluster.Cluster
 	pods               cluster.PodView
 	nodes              cluster.Resource[*v1.Node]
-	ended              cluster.Index[*cluster.Pod]
+	ended, halfDeleted cluster.Index[*cluster.Pod]
 	attempts, failures *prometheus.CounterVec
 }
 
-// finished is true of a pod that is left to its finalizers, or to finishDeletion.
+// finished is true of a pod that is left to its finalizers, or to finishDeletions.
 func finished(pod *cluster.Pod) bool { return pod.Ended() && pod.GraceOver() }
 
 // abandoned is true of a deleted pod that has no kubelet to end it.
