@@ -383,6 +383,25 @@ func TestCoalescedWriteGoesAtOnceWhenCalmAndIsNeverLost(t *testing.T) {
 	}
 }
 
+func TestUrgentWriteNeverWaitsAndTheNextWaitCountsFromIt(t *testing.T) {
+	var writes []time.Duration
+	var began time.Time
+	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
+		return DoneOrFailed(CoalesceIf(ctx, len(writes) >= 2, func() error {
+			writes = append(writes, time.Since(began))
+			return nil
+		}))
+	}}, func(t *testing.T, r *rig) {
+		began = time.Now()
+		for range 3 {
+			r.change("a")
+			time.Sleep(10 * time.Millisecond)
+		}
+		time.Sleep(time.Second)
+		equal(t, "writes", fmt.Sprint(writes), "[0s 10ms 260ms]")
+	})
+}
+
 func TestRecordedWriteIsNotRetried(t *testing.T) {
 	run(t, Spec[thing]{Reconcile: func(context.Context, thing) Result { return Failed(gate.ErrRecorded) }}, func(t *testing.T, r *rig) {
 		r.change("a")

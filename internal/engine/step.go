@@ -67,8 +67,8 @@ func Again(ctx context.Context) { stepOf(ctx).again = true }
 // StepAside frees the reconcile's worker for other keys. Call it before a slow read.
 func StepAside(ctx context.Context) { stepOf(ctx).stepAside() }
 
-// Coalesce runs write at once if the key is calm. If its last coalesced write
-// was moments ago, it skips this one and has the key reconciled again shortly.
+// Coalesce runs write at once if the key is calm. If its last write by way of
+// these functions was moments ago, it skips this one and has the key reconciled again shortly.
 // The busier the server, the longer that is.
 // Call it only when there is something to write, and never for a step of a protocol.
 func Coalesce(ctx context.Context, write func() error) error { return coalesce(ctx, 1, write) }
@@ -78,11 +78,20 @@ func CoalesceProgress(ctx context.Context, write func() error) error {
 	return coalesce(ctx, progressWindows, write)
 }
 
+// CoalesceIf is Coalesce for a write that may wait. One that may not runs at once,
+// and since it carries all that was waiting, the next wait counts from it.
+func CoalesceIf(ctx context.Context, mayWait bool, write func() error) error {
+	if mayWait {
+		return Coalesce(ctx, write)
+	}
+	return coalesce(ctx, 0, write)
+}
+
 func coalesce(ctx context.Context, windows time.Duration, write func() error) error {
 	s := stepOf(ctx)
 	now := s.clock.Now()
 	window := windows * min(max(writesPerWindow*s.latency, shortestWindow), longestWindow)
-	if left := s.state.coalescedAt.Add(window).Sub(now); left > 0 {
+	if left := s.state.coalescedAt.Add(window).Sub(now); window > 0 && left > 0 {
 		s.recheck = left
 		return nil
 	}
@@ -91,14 +100,6 @@ func coalesce(ctx context.Context, windows time.Duration, write func() error) er
 		s.state.coalescedAt = now
 	}
 	return err
-}
-
-// CoalesceIf is Coalesce for a write that may wait. One that may not runs at once.
-func CoalesceIf(ctx context.Context, mayWait bool, write func() error) error {
-	if mayWait {
-		return Coalesce(ctx, write)
-	}
-	return write()
 }
 
 // Batch writes items in waves of 1, 2, 4 and so on, and stops after a wave with

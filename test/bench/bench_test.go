@@ -233,10 +233,12 @@ func (l *lab) readinessLatencies(n int) (latencies []time.Duration) {
 		return 0
 	}
 	pods := scenario.List[*v1.Pod](s)
+	pod := func(i int) *v1.Pod { return pods[i*(podsPerApp+1)%len(pods)] } // each time of another Service
 	for i := range n {
-		pod := pods[i*(podsPerApp+1)%len(pods)] // each time of another Service
-		latencies = append(latencies, flip(pod, v1.ConditionFalse))
-		flip(pod, v1.ConditionTrue)
+		latencies = append(latencies, flip(pod(i), v1.ConditionFalse))
+	}
+	for i := range n {
+		flip(pod(i), v1.ConditionTrue)
 	}
 	slices.Sort(latencies)
 	return latencies

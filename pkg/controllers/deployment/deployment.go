@@ -140,16 +140,13 @@ func (r reconciler) writeStatus(ctx context.Context, ro *rollout, status appsv1.
 		})
 		return cluster.IgnoreGone(err)
 	}
-	switch {
-	case revision != d.Annotations[revisionAnnotation]:
-		return write()
-	case cluster.SameEncoding(&d.Status, &status):
-		return nil // spares a copy of the template
-	case !onlyCountsMoved(d, &status):
-		return write()
-	case status.UpdatedReplicas < status.Replicas:
-		return engine.CoalesceProgress(ctx, write)
-	default:
-		return engine.Coalesce(ctx, write) // an autoscaler may be following a scale-up
+	sameRevision := revision == d.Annotations[revisionAnnotation]
+	if sameRevision && cluster.SameEncoding(&d.Status, &status) {
+		return nil
 	}
+	mayWait := sameRevision && onlyCountsMoved(d, &status)
+	if mayWait && rollingOut(&status) { // not in a scale-up, which an autoscaler may be following
+		return engine.CoalesceProgress(ctx, write)
+	}
+	return engine.CoalesceIf(ctx, mayWait, write)
 }

@@ -118,6 +118,11 @@ func complete(d *appsv1.Deployment, s *appsv1.DeploymentStatus) bool {
 	return s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want
 }
 
+func rollingOut(s *appsv1.DeploymentStatus) bool {
+	c := conditionOf(s, appsv1.DeploymentProgressing)
+	return c != nil && c.Reason == reasonUpdated
+}
+
 func advanced(from, to *appsv1.DeploymentStatus) bool {
 	return to.UpdatedReplicas > from.UpdatedReplicas || to.Replicas-to.UpdatedReplicas < from.Replicas-from.UpdatedReplicas ||
 		to.ReadyReplicas > from.ReadyReplicas || to.AvailableReplicas > from.AvailableReplicas

@@ -106,6 +106,10 @@ func (r reconciler) reconcile(ctx context.Context, service *v1.Service) engine.R
 		plan.Writes = slices.DeleteFunc(plan.Writes, func(w slicepack.Write) bool { return w.Old == nil })
 	}
 
+	if len(plan.Writes) == 0 {
+		r.metrics.synced(service, groups, plan, nil)
+		return verdict(homeless)
+	}
 	err := engine.CoalesceIf(ctx, plan.OnlyGains(), func() error {
 		err := r.write(ctx, service, plan, len(existing) == 0)
 		r.metrics.synced(service, groups, plan, err)
@@ -119,11 +123,16 @@ func (r reconciler) reconcile(ctx context.Context, service *v1.Service) engine.R
 	case err != nil:
 		r.cluster.Warningf(ctx, service, "FailedToUpdateEndpointSlices", "Cannot write the EndpointSlices: %v", err)
 		return engine.Failed(err)
-	case homeless != nil:
-		return engine.Waiting(homeless, "pod %s is left out, because its node %q does not exist", homeless.Name, homeless.NodeName)
 	default:
-		return engine.Done()
+		return verdict(homeless)
 	}
+}
+
+func verdict(homeless *cluster.Pod) engine.Result {
+	if homeless != nil {
+		return engine.Waiting(homeless, "pod %s is left out, because its node %q does not exist", homeless.Name, homeless.NodeName)
+	}
+	return engine.Done()
 }
 
 func stale(err error) bool {
