@@ -361,45 +361,46 @@ func TestWaitingIsCountedAndNotRetriedUntilAsked(t *testing.T) {
 	})
 }
 
+type coalescer func(ctx context.Context, write func() error) error
+
+// writesAfterChurn changes a key every 10 ms, lets then run, and returns when the key was written.
+func writesAfterChurn(t *testing.T, coalesce coalescer, changes int, then func(*rig)) (times string) {
+	t.Helper()
+	var writes []time.Duration
+	var began time.Time
+	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
+		return DoneOrFailed(coalesce(ctx, func() error {
+			writes = append(writes, time.Since(began))
+			return nil
+		}))
+	}}, func(_ *testing.T, r *rig) {
+		began = time.Now()
+		for range changes {
+			r.change("a")
+			time.Sleep(10 * time.Millisecond)
+		}
+		then(r)
+		times = fmt.Sprint(writes)
+	})
+	return times
+}
+
 func TestCoalescedWriteGoesAtOnceWhenCalmAndIsNeverLost(t *testing.T) {
-	for want, coalesce := range map[string]func(context.Context, func() error) error{"[0s 250ms 2s]": Coalesce, "[0s 750ms 2s]": CoalesceProgress} {
-		var writes []time.Duration
-		var began time.Time
-		run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
-			return DoneOrFailed(coalesce(ctx, func() error {
-				writes = append(writes, time.Since(began))
-				return nil
-			}))
-		}}, func(t *testing.T, r *rig) {
-			began = time.Now()
-			for range 10 {
-				r.change("a")
-				time.Sleep(10 * time.Millisecond)
-			}
+	for want, coalesce := range map[string]coalescer{"[0s 250ms 2s]": Coalesce, "[0s 750ms 2s]": CoalesceProgress} {
+		equal(t, "writes", writesAfterChurn(t, coalesce, 10, func(r *rig) {
 			time.Sleep(1900 * time.Millisecond)
 			r.change("a")
-			equal(t, "writes", fmt.Sprint(writes), want)
-		})
+		}), want)
 	}
 }
 
 func TestUrgentWriteNeverWaitsAndTheNextWaitCountsFromIt(t *testing.T) {
-	var writes []time.Duration
-	var began time.Time
-	run(t, Spec[thing]{Reconcile: func(ctx context.Context, _ thing) Result {
-		return DoneOrFailed(CoalesceIf(ctx, len(writes) >= 2, func() error {
-			writes = append(writes, time.Since(began))
-			return nil
-		}))
-	}}, func(t *testing.T, r *rig) {
-		began = time.Now()
-		for range 3 {
-			r.change("a")
-			time.Sleep(10 * time.Millisecond)
-		}
-		time.Sleep(time.Second)
-		equal(t, "writes", fmt.Sprint(writes), "[0s 10ms 260ms]")
-	})
+	var calls int
+	twoUrgent := func(ctx context.Context, write func() error) error {
+		calls++
+		return CoalesceIf(ctx, calls > 2, write)
+	}
+	equal(t, "writes", writesAfterChurn(t, twoUrgent, 3, func(*rig) { time.Sleep(time.Second) }), "[0s 10ms 260ms]")
 }
 
 func TestRecordedWriteIsNotRetried(t *testing.T) {

@@ -131,41 +131,34 @@ func TestControllerWaitsForAMissingAPIAndStartsWhenItAppears(t *testing.T) {
 	s.Await(observed(set, 1), m.Serves("/readyz?verbose", `replicaset-controller ok`))
 }
 
-func TestUnsyncedPodCacheIsNotTakenForEmpty(t *testing.T) {
-	scenario.OnlyTrimtab(t, "it reads our readiness report")
+// requireWaitForPods restarts the manager over a settled set while lists of pods are refused.
+func requireWaitForPods(t *testing.T, replicas int32, lists proxy.Match, code int) {
+	t.Helper()
 	s := behindProxy(t, scenario.Options{})
 	history := scenario.Record[*v1.Pod](s)
-	set := pendingSet("web", 2)
+	set := pendingSet("web", replicas)
 	s.Create(set)
-	s.Await(observed(set, 2))
+	s.Await(observed(set, replicas))
 	s.Manager.Kill()
 
-	broken := s.Proxy.Inject(proxy.On("list", "pods"), proxy.Always, proxy.Refuse(http.StatusInternalServerError))
+	broken := s.Proxy.Inject(lists, proxy.Always, proxy.Refuse(code))
 	m := s.StartManager()
 	s.Await(scenario.That("several tries", func() bool { return broken.Hits() >= 3 }),
 		m.Serves("/readyz", `^\[-\]replicaset-controller failed: waiting for the first list of pods$`))
 	broken.Lift()
 	flush(s)
-	requireMade(s, history, 2)
+	requireMade(s, history, int(replicas))
+}
+
+func TestUnsyncedPodCacheIsNotTakenForEmpty(t *testing.T) {
+	scenario.OnlyTrimtab(t, "it reads our readiness report")
+	requireWaitForPods(t, 2, proxy.On("list", "pods"), http.StatusInternalServerError)
 }
 
 func TestListWhoseLaterPageFailsIsNotTakenForWhole(t *testing.T) {
 	scenario.OnlyTrimtab(t, "upstream's first list has no pages")
-	s := behindProxy(t, scenario.Options{})
-	history := scenario.Record[*v1.Pod](s)
-	set := pendingSet("web", 300)
-	s.Create(set)
-	s.Await(observed(set, 300))
-	s.Manager.Kill()
-
 	laterPage := func(r proxy.Request) bool { return proxy.On("list", "pods")(r) && r.Query.Has("continue") }
-	broken := s.Proxy.Inject(laterPage, proxy.Always, proxy.Refuse(http.StatusNotFound))
-	m := s.StartManager()
-	s.Await(scenario.That("several tries", func() bool { return broken.Hits() >= 3 }),
-		m.Serves("/readyz", `^\[-\]replicaset-controller failed: waiting for the first list of pods$`))
-	broken.Lift()
-	flush(s)
-	requireMade(s, history, 300)
+	requireWaitForPods(t, 300, laterPage, http.StatusNotFound)
 }
 
 func TestChangesMissedDuringAnOutageAreFoundByListing(t *testing.T) {
