@@ -85,9 +85,9 @@ func TestUpgradeApplyKeepsTrimtabOnlyWithThePatch(t *testing.T) {
 	s.Create(web)
 	s.Await(managerRuns(trimtabImage), rolledOut(web))
 	pod := scenario.List[*v1.Pod](s)[0]
-	// The guest has no registry, and no image for the Job of kubeadm's health check.
+	// The guest has no registry, no CoreDNS, and no image for the Job of kubeadm's health check.
 	apply := strings.Fields("upgrade apply " + kubernetesVersion + " --yes --force --certificate-renewal=false --etcd-upgrade=false " +
-		"--ignore-preflight-errors=ImagePull,CreateJob --patches /etc/kubernetes/patches")
+		"--ignore-preflight-errors=ImagePull,CreateJob,CoreDNSUnsupportedPlugins,CoreDNSMigration --patches /etc/kubernetes/patches")
 
 	run(s, "mv", patch, aside)
 	run(s, "kubeadm", apply...)
