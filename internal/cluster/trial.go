@@ -42,7 +42,7 @@ func (t Trials) ReplicaSet(ctx context.Context, set *appsv1.ReplicaSet) (*appsv1
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", KeyOf(set), err)
 	}
-	reply, err := wire.Fetch(ctx, req, c.access.Shared.Decoder(k))
+	reply, err := wire.Fetch(ctx, req, c.access.Shared.TypedDecoder(k))
 	if errors.Is(err, gate.ErrRecorded) {
 		return nil, ErrNoTrials
 	}

@@ -19,23 +19,30 @@ var keptAnnotationPrefixes = []string{
 	"controller.kubernetes.io/", "batch.kubernetes.io/", v1.MirrorPodAnnotationKey, "trimtab.io/",
 }
 
-// podMeta is the part of the metadata that replicas have in common.
-type podMeta struct {
+// KeepsAnnotation reports whether a compact pod has the annotation.
+func KeepsAnnotation(key string) bool {
+	return slices.ContainsFunc(keptAnnotationPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+// Meta is the part of the metadata that replicas have in common.
+type Meta struct {
 	namespace, generateName string
 	labels, annotations     map[string]string
 	owners                  []metav1.OwnerReference
 	finalizers              []string
 }
 
+// noDetails is shared by all healthy pods.
+var noDetails = &Details{}
+
 // Compactor turns pods into their compact form.
 type Compactor struct {
-	metas     *kube.Pool[podMeta]
-	specs     *kube.Pool[Spec]
-	noDetails *Details
+	metas *kube.Pool[Meta]
+	specs *kube.Pool[Spec]
 }
 
 func NewCompactor() *Compactor {
-	return &Compactor{metas: kube.NewPool[podMeta](), specs: kube.NewPool[Spec](), noDetails: &Details{}}
+	return &Compactor{metas: kube.NewPool[Meta](), specs: kube.NewPool[Spec]()}
 }
 
 // Of returns what a cache would hold of the pod, sharing nothing. It
@@ -43,11 +50,19 @@ func NewCompactor() *Compactor {
 func Of(pod *v1.Pod) *Pod { return NewCompactor().Compact(pod.DeepCopy()) }
 
 // Compact takes the pod apart: the caller must not use it again.
-func (c *Compactor) Compact(in *v1.Pod) *Pod { return c.CompactWith(in, nil) }
+func (c *Compactor) Compact(in *v1.Pod) *Pod {
+	volumes := slices.Clone(slices.DeleteFunc(in.Spec.Volumes, func(v v1.Volume) bool { return nodeLocal(&v.VolumeSource) }))
+	seLinux := seLinuxOf(&in.Spec, volumes) // before the containers are stripped
+	pod := Replica(in, c.sharedMeta(&in.ObjectMeta), c.sharedSpec(&in.Spec))
+	if len(volumes) > 0 {
+		pod.Volumes, pod.SELinux = volumes, seLinux
+	}
+	return pod
+}
 
-// CompactWith is Compact for a pod whose Spec is known. Nil has it looked up.
-func (c *Compactor) CompactWith(in *v1.Pod, spec *Spec) *Pod {
-	meta := c.sharedMeta(&in.ObjectMeta)
+// Replica is Compact for a pod whose common parts are known, and whose volumes are all its node's own.
+// It keeps neither the pod nor the arrays of its conditions and container statuses.
+func Replica(in *v1.Pod, meta *Meta, spec *Spec) *Pod {
 	pod := &Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: in.Name, UID: in.UID, ResourceVersion: in.ResourceVersion, Generation: in.Generation,
@@ -57,19 +72,11 @@ func (c *Compactor) CompactWith(in *v1.Pod, spec *Spec) *Pod {
 			Labels: meta.labels, Annotations: meta.annotations, OwnerReferences: meta.owners, Finalizers: meta.finalizers,
 		},
 		sharedMeta: meta,
+		Spec:       spec,
 		NodeName:   types.NodeName(in.Spec.NodeName),
 		Hostname:   in.Spec.Hostname,
 		Phase:      constant(in.Status.Phase, v1.PodRunning, v1.PodPending, v1.PodSucceeded, v1.PodFailed),
 		StartedAt:  InstantOf(in.Status.StartTime),
-	}
-	for _, volume := range in.Spec.Volumes {
-		if !nodeLocal(&volume.VolumeSource) {
-			pod.Volumes = append(pod.Volumes, volume)
-		}
-	}
-	pod.SELinux = seLinuxOf(&in.Spec, pod.Volumes)
-	if pod.Spec = spec; spec == nil {
-		pod.Spec = c.sharedSpec(&in.Spec) // last, since it strips the containers
 	}
 	for _, ip := range in.Status.PodIPs {
 		pod.IPs = append(pod.IPs, ip.IP)
@@ -77,11 +84,11 @@ func (c *Compactor) CompactWith(in *v1.Pod, spec *Spec) *Pod {
 	details := Details{Reason: in.Status.Reason, Message: in.Status.Message, ResourceClaimStatuses: in.Status.ResourceClaimStatuses}
 	details.Conditions = pod.takeConditions(in.Status.Conditions)
 	details.Exits = pod.takeContainerStatuses(&in.Status)
-	details.Resizes = append(resizes(pod.Spec.Containers, in.Status.ContainerStatuses), resizes(pod.Spec.InitContainers, in.Status.InitContainerStatuses)...)
+	details.Resizes = spec.Resizes(&in.Status)
 	if extended := in.Status.ExtendedResourceClaimStatus; extended != nil {
 		details.ExtendedClaim = extended.ResourceClaimName
 	}
-	pod.Details = c.noDetails
+	pod.Details = noDetails
 	if details.Reason != "" || details.Message != "" || details.ExtendedClaim != "" ||
 		len(details.Conditions)+len(details.Exits)+len(details.ResourceClaimStatuses)+len(details.Resizes) > 0 {
 		pod.Details = new(details)
@@ -146,6 +153,11 @@ func (p *Pod) takeContainerStatuses(status *v1.PodStatus) (exits []Exit) {
 	return exits
 }
 
+// Resizes returns the containers that the status shows with other resources than the spec's.
+func (s *Spec) Resizes(status *v1.PodStatus) []Resize {
+	return append(resizes(s.Containers, status.ContainerStatuses), resizes(s.InitContainers, status.InitContainerStatuses)...)
+}
+
 func resizes(containers []Container, statuses []v1.ContainerStatus) (found []Resize) {
 	// What a status leaves out is as the spec has it.
 	differs := func(want, has v1.ResourceList) bool {
@@ -170,24 +182,35 @@ func resizes(containers []Container, statuses []v1.ContainerStatus) (found []Res
 // started tells a real exit from the one that a kubelet invents for a container that it never found.
 func started(t *v1.ContainerStateTerminated) bool { return t != nil && !t.StartedAt.IsZero() }
 
-func (c *Compactor) sharedMeta(in *metav1.ObjectMeta) *podMeta {
-	maps.DeleteFunc(in.Annotations, func(key, _ string) bool {
-		return !slices.ContainsFunc(keptAnnotationPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
-	})
+func (c *Compactor) sharedMeta(in *metav1.ObjectMeta) *Meta {
 	common := metav1.ObjectMeta{
 		Namespace: in.Namespace, GenerateName: in.GenerateName,
-		Labels: in.Labels, OwnerReferences: in.OwnerReferences, Finalizers: in.Finalizers,
+		Labels: in.Labels, Annotations: keptAnnotations(in), OwnerReferences: in.OwnerReferences, Finalizers: in.Finalizers,
 	}
-	if len(in.Annotations) > 0 {
-		common.Annotations = maps.Collect(maps.All(in.Annotations)) // a map keeps the room of what was deleted
+	return c.metas.Get(&common, func() *Meta { return MetaOf(&common) })
+}
+
+// MetaOf returns what replicas have in common. It points into the metadata.
+func MetaOf(in *metav1.ObjectMeta) *Meta {
+	return &Meta{
+		namespace: in.Namespace, generateName: in.GenerateName, labels: in.Labels, annotations: keptAnnotations(in),
+		// Clipped, so that an append by one reader cannot reach another.
+		owners: slices.Clip(in.OwnerReferences), finalizers: slices.Clip(in.Finalizers),
 	}
-	return c.metas.Get(&common, func() *podMeta {
-		return &podMeta{
-			namespace: common.Namespace, generateName: common.GenerateName, labels: common.Labels, annotations: common.Annotations,
-			// Clipped, so that an append by one reader cannot reach another.
-			owners: slices.Clip(common.OwnerReferences), finalizers: slices.Clip(common.Finalizers),
+}
+
+// keptAnnotations returns a new map, since one keeps the room of what is deleted from it.
+func keptAnnotations(in *metav1.ObjectMeta) (kept map[string]string) {
+	for key, value := range in.Annotations {
+		if !KeepsAnnotation(key) {
+			continue
 		}
-	})
+		if kept == nil {
+			kept = map[string]string{}
+		}
+		kept[key] = value
+	}
+	return kept
 }
 
 // sharedSpec finds the PodSpec by the encoding of just the fields that it keeps.

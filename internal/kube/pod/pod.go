@@ -43,7 +43,7 @@ type Pod struct {
 	// Details is never nil, and shared while there is nothing in it.
 	Details *Details
 
-	sharedMeta *podMeta // keeps the shared maps findable
+	sharedMeta *Meta // keeps the shared maps findable
 }
 
 // Spec is the part of a spec that replicas have in common.

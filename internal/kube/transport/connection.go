@@ -119,9 +119,11 @@ func (c *Connection) connect() error {
 	}))
 
 	ordinary := c.gated(gate.NewLane(), "shared-informers", c.manager)
-	for r, codecs := range map[*reader]wire.Codecs{&c.sharingReader: wire.Sharing(), &c.wholeReader: wire.Whole(), &c.keepingReader: wire.Keeping()} {
-		r.codecs = codecs
-		if r.RESTClient, err = c.RestClient(ordinary, codecs); err != nil {
+	c.sharingReader = reader{codecs: wire.Sharing(), typed: wire.Cutting()}
+	c.wholeReader = reader{codecs: wire.Unmanaged(), typed: wire.Whole()}
+	c.keepingReader = reader{codecs: wire.Keeping(), typed: wire.Keeping()}
+	for _, r := range []*reader{&c.sharingReader, &c.wholeReader, &c.keepingReader} {
+		if r.RESTClient, err = c.RestClient(ordinary, r.codecs); err != nil {
 			return err
 		}
 	}

@@ -44,6 +44,8 @@ func (c *Connection) Carry(req *rest.Request, k kube.Kind, o runtime.Object) (*r
 type reader struct {
 	*rest.RESTClient
 	codecs wire.Codecs
+	// typed are for objects that do not go to Shrink.
+	typed wire.Codecs
 }
 
 // readerOf returns the kind's reader. Only a whole kind gets all of a pod's fields.
@@ -60,3 +62,6 @@ func (c *Connection) readerOf(k kube.Kind) reader {
 
 // Decoder reads the replies about the kind. They are of use only once shrunk.
 func (c *Connection) Decoder(k kube.Kind) wire.Codecs { return c.readerOf(k).codecs }
+
+// TypedDecoder reads them in the API's own types, with their managedFields unless they are pods.
+func (c *Connection) TypedDecoder(k kube.Kind) wire.Codecs { return c.readerOf(k).typed }

@@ -63,11 +63,7 @@ func (c *Connection) readList(ctx context.Context, k kube.Kind, namespace string
 
 // EachItem passes take a list's items, in the API's own types, and returns its version.
 func (c *Connection) EachItem(ctx context.Context, k kube.Kind, namespace string, options metav1.ListOptions, take func(runtime.Object) error) (version string, _ error) {
-	codecs := c.Decoder(k)
-	if c.readerOf(k).RESTClient == c.sharingReader.RESTClient {
-		codecs = wire.Cutting()
-	}
-	return c.eachItem(ctx, k, codecs, namespace, options, take)
+	return c.eachItem(ctx, k, c.TypedDecoder(k), namespace, options, take)
 }
 
 // eachItem has the server make the next page while it decodes one.

@@ -30,8 +30,9 @@ var (
 
 	Whole   = sync.OnceValue(func() Codecs { return newWireCodecs(unmarshalWhole, newPlainJSON) })
 	Cutting = sync.OnceValue(func() Codecs { return newWireCodecs(cutsByKind.unmarshal, newPlainJSON) })
-	// Sharing is Cutting for objects that go straight to Shrink.
-	Sharing = sync.OnceValue(func() Codecs { return newWireCodecs(sharingSpecs(), newPlainJSON) })
+	// Unmanaged is Whole, and Sharing is Cutting, for objects that go straight to Shrink.
+	Unmanaged = sync.OnceValue(func() Codecs { return newWireCodecs(unmanagedCuts.unmarshal, newPlainJSON) })
+	Sharing   = sync.OnceValue(func() Codecs { return newWireCodecs(sharingParts(), newPlainJSON) })
 
 	unmarshalWhole = kindCuts{}.unmarshal
 )
@@ -186,7 +187,7 @@ func (all kindCuts) unmarshal(gvk schema.GroupVersionKind, raw []byte) (runtime.
 	if !known {
 		return nil, fmt.Errorf("%s has no protobuf encoding", gvk)
 	}
-	if c := all[gvk]; c != nil {
+	if c := all.of(gvk); c != nil {
 		buffer := buffers.Get().(*bytes.Buffer)
 		defer buffers.Put(buffer)
 		buffer.Reset()

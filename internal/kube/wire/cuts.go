@@ -37,13 +37,34 @@ var (
 	}
 )
 
-// kindCuts says what to take out of each kind of object.
+// kindCuts says what to take out of each kind of object. Those of the zero kind are for all that it lacks.
 type kindCuts map[schema.GroupVersionKind]cuts
+
+func (all kindCuts) of(kind schema.GroupVersionKind) cuts {
+	if c, listed := all[kind]; listed {
+		return c
+	}
+	return all[schema.GroupVersionKind{}]
+}
 
 var (
 	podKind    = v1.SchemeGroupVersion.WithKind("Pod")
 	cutsByKind = kindCuts{podKind: podCuts}
+	// These also take out what Shrink would drop: managedFields, and a node's images.
+	unmanagedCuts = kindCuts{{}: {1: {17: nil}}}
+	shrinkingCuts = kindCuts{{}: {1: {17: nil}}, podKind: podCuts, v1.SchemeGroupVersion.WithKind("Node"): {1: {17: nil}, 3: {8: nil}}}
 )
+
+// allBut takes out the other fields, up to a number that no message of a pod has reached.
+func allBut(kept ...protowire.Number) cuts {
+	c := cuts{}
+	for number := range protowire.Number(64) {
+		if !slices.Contains(kept, number) {
+			c[number] = nil
+		}
+	}
+	return c
+}
 
 // and returns the cuts with others added, or put in their place.
 func (c cuts) and(others cuts) cuts {
@@ -62,7 +83,7 @@ func (c cuts) appendCut(out, message []byte) (_ []byte, ok bool) {
 		field := message[:size]
 		message = message[size:]
 		switch inner, listed := c[number]; {
-		case !listed || value == nil:
+		case !listed || inner != nil && value == nil:
 			out = append(out, field...)
 		case inner != nil:
 			out = protowire.AppendTag(out, number, protowire.BytesType)

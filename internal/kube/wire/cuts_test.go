@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"sigs.k8s.io/randfill"
@@ -78,9 +79,14 @@ func TestReplicasCompactAsWholePodsDo(t *testing.T) {
 		sent.Spec.Volumes = []v1.Volume{{Name: "data"}}
 		source := reflect.ValueOf(&sent.Spec.Volumes[0].VolumeSource).Elem().Field(seed % sources)
 		source.Set(reflect.New(source.Type().Elem()))
+		for i := range sent.Status.ContainerStatuses {
+			sent.Status.ContainerStatuses[i].Name = "gone" // or chance could make a resize
+		}
+		sent.Status.InitContainerStatuses = nil
+		sent.Annotations = map[string]string{v1.PodDeletionCost: "1"}
 		var first *pod.Pod
 		for _, node := range []string{"a", "b"} {
-			sent.Spec.NodeName, sent.Spec.Hostname = node, node
+			sent.Name, sent.Spec.NodeName, sent.Spec.Hostname, sent.Annotations["example.com/address"] = node, node, node, node
 			wire := onTheWire(t, &sent, "Pod")
 			want, object := pod.Of(decoded[*v1.Pod](t, wholeSerializer, wire)), decoded[runtime.Object](t, Sharing(), wire)
 			got := shrunk(object)
@@ -88,14 +94,57 @@ func TestReplicasCompactAsWholePodsDo(t *testing.T) {
 				t.Fatalf("seed %d: got %+v, want %+v", seed, got, want)
 			}
 			if _, isReplica := object.(*replica); isReplica {
-				if split++; got.Spec != first.Spec {
-					t.Fatalf("seed %d: two replicas do not share their spec", seed)
+				if split++; got.Spec != first.Spec || reflect.ValueOf(got.Annotations).Pointer() != reflect.ValueOf(first.Annotations).Pointer() {
+					t.Fatalf("seed %d: two replicas do not share their spec and metadata", seed)
 				}
 			}
 		}
 	}
 	if want := 10 * 2 * len(nodeLocalSources); split != want {
 		t.Errorf("%d pods were decoded as replicas; want %d", split, want)
+	}
+}
+
+func TestReplicaThatIsBeingResizedKeepsItsSizes(t *testing.T) {
+	sent := replicas(t, 2)(0)
+	before := shrunk(decoded[runtime.Object](t, Sharing(), onTheWire(t, sent, "Pod")))
+	sent.Status.ContainerStatuses[0].AllocatedResources = v1.ResourceList{v1.ResourceCPU: resource.MustParse("7")}
+	got := shrunk(decoded[runtime.Object](t, Sharing(), onTheWire(t, sent, "Pod")))
+	if len(before.Details.Resizes) != 0 || len(got.Details.Resizes) != 1 || got.Details.Resizes[0].Allocated.Cpu().Value() != 7 {
+		t.Errorf("the resizes were %v, and then %v", before.Details.Resizes, got.Details.Resizes)
+	}
+}
+
+// Quota counts again when a pod's Spec is another, which wipes out what the server has charged for pods that no cache shows yet.
+func TestReplicaKeepsItsSpecAsItStarts(t *testing.T) {
+	sent := replicas(t, 2)(0)
+	node, app := sent.Spec.NodeName, sent.Spec.Containers[0]
+	var first *pod.Pod
+	for i, statuses := range [][]v1.ContainerStatus{nil, nil, {{Name: app.Name}}, {{Name: app.Name, AllocatedResources: app.Resources.Requests, Resources: &app.Resources}}} {
+		if sent.Spec.NodeName, sent.Status.ContainerStatuses = node, statuses; i == 0 {
+			sent.Spec.NodeName = ""
+		}
+		got := shrunk(decoded[runtime.Object](t, Sharing(), onTheWire(t, sent, "Pod")))
+		if first = cmp.Or(first, got); got.Spec != first.Spec {
+			t.Errorf("on node %q and with the statuses %v, the pod has another Spec", sent.Spec.NodeName, statuses)
+		}
+	}
+}
+
+// Replicas are decoded through one pod that is used again.
+func TestReplicaKeepsNothingOfThePodThatDecodedIt(t *testing.T) {
+	var sent []*v1.Pod
+	var got []*pod.Pod
+	for seed := range int64(20) {
+		one := filled(&v1.Pod{}, seed)
+		one.Spec.Volumes, one.Status.Phase = nil, v1.PodFailed
+		wire := onTheWire(t, one, "Pod")
+		sent, got = append(sent, decoded[*v1.Pod](t, wholeSerializer, wire)), append(got, shrunk(decoded[runtime.Object](t, Sharing(), wire)))
+	}
+	for i := range sent {
+		if want := pod.Of(sent[i]); !reflect.DeepEqual(got[i], want) {
+			t.Errorf("pod %d became %+v; want %+v", i, got[i], want)
+		}
 	}
 }
 

@@ -27,7 +27,7 @@ func TestShrinkingDropsWhatNoControllerReads(t *testing.T) {
 	if secrets.Form != kube.MetadataOnly || secret.GetAnnotations() != nil || secret.GetManagedFields() != nil || kube.KindOf(secret).Kind != "Secret" {
 		t.Errorf("a Secret is cached as %+v", secret)
 	}
-	node := Shrinker{}.Shrink(kube.Kind{}, &v1.Node{ObjectMeta: meta, Status: v1.NodeStatus{Images: make([]v1.ContainerImage, 1)}}).(*v1.Node)
+	node := NewShrinker().Shrink(kube.Kind{}, &v1.Node{ObjectMeta: meta, Status: v1.NodeStatus{Images: make([]v1.ContainerImage, 1)}}).(*v1.Node)
 	if node.Status.Images != nil || node.ManagedFields != nil || node.Annotations == nil {
 		t.Errorf("a Node is cached as %+v", node)
 	}
@@ -41,5 +41,19 @@ func TestComparingLeavesACachedObjectUntouched(t *testing.T) {
 	before := cached.DeepCopy()
 	if !kube.SameEncoding(cached, cached.DeepCopy()) || !reflect.DeepEqual(cached, before) {
 		t.Error("the object differs from its copy, or was changed by the comparison")
+	}
+}
+
+func TestUnmanagedObjectsOfEveryKindLackOnlyTheirManagedFields(t *testing.T) {
+	for seed, k := range kube.TypedKinds {
+		empty, _ := kube.Scheme().New(k.GroupVersion().WithKind(k.Kind))
+		sent := filled(empty, int64(seed)).(kube.Whole)
+		sent.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: "kubectl"}})
+		wire := encoded(t, sent)
+		want := decoded[kube.Whole](t, wholeSerializer, wire)
+		want.SetManagedFields(nil)
+		if got := decoded[kube.Whole](t, Unmanaged(), wire); !kube.SameEncoding(got, want) {
+			t.Errorf("%s: got %v, want %v", k, got, want)
+		}
 	}
 }

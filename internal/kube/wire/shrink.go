@@ -9,9 +9,12 @@ import (
 )
 
 // Shrinker is what the caches of a process have in common.
-type Shrinker struct{ pods *pod.Compactor }
+type Shrinker struct {
+	pods  *pod.Compactor
+	nodes nodeShrinker
+}
 
-func NewShrinker() Shrinker { return Shrinker{pods: pod.NewCompactor()} }
+func NewShrinker() Shrinker { return Shrinker{pods: pod.NewCompactor(), nodes: newNodeShrinker()} }
 
 // Shrink turns an object fresh off the wire into what the cache keeps of it.
 func (s Shrinker) Shrink(k kube.Kind, o kube.Object) kube.Object {
@@ -22,9 +25,9 @@ func (s Shrinker) Shrink(k kube.Kind, o kube.Object) kube.Object {
 			return s.pods.Compact(o)
 		}
 	case *replica:
-		return s.pods.CompactWith(&o.Pod, o.common)
+		return o.Pod
 	case *v1.Node:
-		o.Status.Images = nil
+		s.nodes.shrink(o)
 	case *metav1.PartialObjectMetadata:
 		o.Annotations = nil // last-applied would hold a Secret's data
 		o.SetGroupVersionKind(k.GroupVersion().WithKind(k.Kind))
