@@ -1,8 +1,10 @@
 package cluster
 
-import "github.com/trimtab/controller-manager/internal/kube/store"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/trimtab/controller-manager/internal/kube/store"
+)
 
 // Index finds a resource's objects by keys derived from them.
 type Index[T Object] struct {
@@ -13,6 +15,11 @@ type Index[T Object] struct {
 // Index declares an index, for the term. Keys must be a pure function of the object.
 func (v View[T]) Index(keys func(T) []Key) Index[T] {
 	return Index[T]{store: v.cache.Store, by: v.forTheTerm(store.ByKeys(keys))}
+}
+
+// MetadataIndex is Index for keys that follow from the metadata. It is quicker to build.
+func (v View[T]) MetadataIndex(keys func(Object) []Key) Index[T] {
+	return Index[T]{store: v.cache.Store, by: v.forTheTerm(store.ByMetadata(keys))}
 }
 
 func (v View[T]) forTheTerm(by *store.Indexer) *store.Indexer {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/trimtab/controller-manager/internal/kube/cache"
+	"github.com/trimtab/controller-manager/internal/kube/store"
 )
 
 // Source is the part of a view that the engine needs.
@@ -47,6 +48,13 @@ func (v View[T]) API() API { return v.cache.Kind.API }
 func (v View[T]) Get(key Key) (T, bool) {
 	object, found := v.cache.Store.Get(key).(T)
 	return object, found
+}
+
+// Holds reports whether the object with this key and UID is cached, and whether it is being deleted. It is quicker than Get.
+func (v View[T]) Holds(key Key, uid types.UID) (found, deleting bool) {
+	standing, found := v.cache.Store.Standing(key)
+	found = found && standing.UID == uid
+	return found, found && standing.Deleting
 }
 
 // Named returns the cached cluster-scoped object.
@@ -97,20 +105,32 @@ func (v View[T]) ControllerOf(dependent Object) (owner T, found bool) {
 // Subscribe replays the cache to notify, then passes it each change. It is
 // called in line with the watch: it may read caches, but must not block or write.
 func (v View[T]) Subscribe(notify func(Change[T])) (cancel func()) {
-	return v.cache.Store.Subscribe(func(c Change[Object]) {
-		old, _ := c.Old.(T)
-		object, _ := c.New.(T)
-		notify(Change[T]{Old: old, New: object, Initial: c.Initial})
-	})
+	return replaying[T]{v, store.ReplayWhole}.Subscribe(notify)
 }
 
-// MetadataSource is the view as a source whose replay is like AllMetadata.
-func (v View[T]) MetadataSource() Source[Object] { return metadataSource{View[Object]{cache: v.cache}} }
+// MetadataSource is the view as a source whose initial objects are like those of AllMetadata.
+func (v View[T]) MetadataSource() Source[Object] {
+	return replaying[Object]{View[Object]{cache: v.cache}, store.ReplayMetadata}
+}
 
-type metadataSource struct{ View[Object] }
+// FromNow is the view as a source without a replay, for a watch whose keys are all queued at the start anyway.
+// A replay of the pods costs each watch half a second for a million, and a new leader waits for it.
+func (v View[T]) FromNow() Source[T] { return replaying[T]{v, store.ReplayNothing} }
 
-func (m metadataSource) Subscribe(notify func(Change[Object])) (cancel func()) {
-	return m.cache.Store.SubscribeToMetadata(notify)
+type replaying[T Object] struct {
+	View[T]
+	replay store.Replay
+}
+
+func (r replaying[T]) Subscribe(notify func(Change[T])) (cancel func()) {
+	return r.cache.Store.Subscribe(r.replay, func(c Change[Object]) { notify(As[T](c)) })
+}
+
+// As gives a change the type of its resource.
+func As[T Object](c Change[Object]) Change[T] {
+	old, _ := c.Old.(T)
+	object, _ := c.New.(T)
+	return Change[T]{Old: old, New: object, Initial: c.Initial}
 }
 
 // Pending says why the cache has not synced, or returns nil. Until it has, an

@@ -63,21 +63,8 @@ type KeySpec[K Key] struct {
 
 // New declares a controller over the objects of one resource.
 func New[T cluster.Object](c *cluster.Cluster, spec Spec[T]) Controller {
-	wanted := func(o T) bool { return !isNil(o) && (spec.Only == nil || spec.Only(o)) }
-	own := Changes(spec.For, func(change cluster.Change[T]) []cluster.Key {
-		was, is := wanted(change.Old), wanted(change.New)
-		switch {
-		case was && is && spec.Changed != nil && !spec.Changed(change.Old, change.New):
-			return nil
-		case is:
-			return []cluster.Key{cluster.KeyOf(change.New)}
-		case was:
-			return []cluster.Key{cluster.KeyOf(change.Old)}
-		default:
-			return nil
-		}
-	})
-	l := newLoop(c, spec.Name, spec.Workers, append([]Watch{own}, spec.Watches...))
+	wanted := spec.wants
+	l := newLoop(c, spec.Name, spec.Workers, append([]Watch{spec.ownWatch()}, spec.Watches...))
 	l.subsystem = spec.Subsystem
 	l.subject = About(spec.For, wanted, func(o T) []cluster.Key { return []cluster.Key{cluster.KeyOf(o)} })
 	if spec.Explain != nil {
@@ -110,6 +97,38 @@ func New[T cluster.Object](c *cluster.Cluster, spec Spec[T]) Controller {
 		}
 	}
 	return l
+}
+
+func (spec Spec[T]) wants(o T) bool { return !isNil(o) && (spec.Only == nil || spec.Only(o)) }
+
+// ownWatch queues the objects themselves. If all are wanted, their names are all that it reads at the start.
+func (spec Spec[T]) ownWatch() Watch {
+	view, cached := spec.For.(interface {
+		MetadataSource() cluster.Source[cluster.Object]
+	})
+	if !cached || spec.Only != nil {
+		return Changes(spec.For, spec.ownKeys)
+	}
+	return Changes(view.MetadataSource(), func(change cluster.Change[cluster.Object]) []cluster.Key {
+		if change.Old == nil {
+			return []cluster.Key{cluster.KeyOf(change.New)}
+		}
+		return spec.ownKeys(cluster.As[T](change))
+	})
+}
+
+func (spec Spec[T]) ownKeys(change cluster.Change[T]) []cluster.Key {
+	was, is := spec.wants(change.Old), spec.wants(change.New)
+	switch {
+	case was && is && spec.Changed != nil && !spec.Changed(change.Old, change.New):
+		return nil
+	case is:
+		return []cluster.Key{cluster.KeyOf(change.New)}
+	case was:
+		return []cluster.Key{cluster.KeyOf(change.Old)}
+	default:
+		return nil
+	}
 }
 
 // NewKeyed declares a controller over keys of its own.

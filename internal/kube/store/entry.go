@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/trimtab/controller-manager/internal/kube"
 )
@@ -18,7 +19,18 @@ type entry struct {
 	packed interface {
 		unpack() kube.Object
 		unpackMetadata() kube.Object
+		standing() Standing
 	}
+}
+
+// Standing is what a dependent needs to know of its owner.
+type Standing struct {
+	UID      types.UID
+	Deleting bool
+}
+
+func standingOf(o kube.Object) Standing {
+	return Standing{UID: o.GetUID(), Deleting: o.GetDeletionTimestamp() != nil}
 }
 
 // entryOf packs the kinds that grow with the pods, are full of small parts, and are read only when something changes.
@@ -70,6 +82,17 @@ func (e entry) metadata() kube.Object {
 	return e.plain
 }
 
+func (e entry) standing() Standing {
+	switch {
+	case e.packed != nil:
+		return e.packed.standing()
+	case e.plain != nil:
+		return standingOf(e.plain)
+	default:
+		return Standing{}
+	}
+}
+
 type message[T any] interface {
 	*T
 	kube.Whole
@@ -81,6 +104,7 @@ type message[T any] interface {
 // all readers get that very one, so none can tell that it was ever packed.
 type packed[T any, P message[T]] struct {
 	encoded []byte
+	stands  Standing
 
 	mu      sync.Mutex
 	decoded weak.Pointer[T]
@@ -91,8 +115,10 @@ func pack[T any, P message[T]](o P) entry {
 	if err != nil {
 		return entry{plain: o}
 	}
-	return entry{packed: &packed[T, P]{encoded: encoded, decoded: weak.Make((*T)(o))}}
+	return entry{packed: &packed[T, P]{encoded: encoded, stands: standingOf(o), decoded: weak.Make((*T)(o))}}
 }
+
+func (p *packed[T, P]) standing() Standing { return p.stands }
 
 func (p *packed[T, P]) unpack() kube.Object {
 	p.mu.Lock()
@@ -104,7 +130,8 @@ func (p *packed[T, P]) unpack() kube.Object {
 	if err := o.Unmarshal(p.encoded); err != nil {
 		panic(err) // the type's own encoder wrote these bytes
 	}
-	o.Size() // a quantity stores its text when it is first encoded, which must be before the object is shared
+	o.SetUID(p.stands.UID) // whoever remembers it then shares this copy
+	o.Size()               // a quantity stores its text when it is first encoded, which must be before the object is shared
 	p.decoded = weak.Make((*T)(o))
 	return o
 }

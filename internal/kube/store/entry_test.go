@@ -64,3 +64,31 @@ func TestCrowdedIndexHasEachObjectOnce(t *testing.T) {
 		t.Errorf("the index has %d entries for %d names; want %d", len(got), names.Len(), want.Len())
 	}
 }
+
+func TestSubscriberIsShownWhatItAskedForOfEarlierObjects(t *testing.T) {
+	set := func(name string) *appsv1.ReplicaSet {
+		return &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), DeletionTimestamp: new(metav1.Unix(1, 0))}}
+	}
+	for replay, want := range map[Replay]string{
+		ReplayWhole:    "[old *v1.ReplicaSet true new *v1.ReplicaSet false]",
+		ReplayMetadata: "[old *v1.ObjectMeta true new *v1.ReplicaSet false]",
+		ReplayNothing:  "[new *v1.ReplicaSet false]",
+	} {
+		s := New()
+		s.Replace([]kube.Object{Stow(set("old"))}, 1)
+		s.Apply(kube.Key{Name: "later"}, set("later"), 2) // the latest change stays decoded
+		s.Apply(kube.Key{Name: "later"}, nil, 3)
+		runtime.GC()
+		var got []string
+		s.Subscribe(replay, func(c Change[kube.Object]) {
+			got = append(got, fmt.Sprintf("%s %T %t", c.New.GetName(), c.New, c.Initial))
+		})
+		s.Apply(kube.Key{Name: "new"}, set("new"), 4)
+		if fmt.Sprint(got) != want {
+			t.Errorf("replay %d showed %v; want %s", replay, got, want)
+		}
+		if standing, found := s.Standing(kube.Key{Name: "old"}); !found || standing != (Standing{UID: "old", Deleting: true}) {
+			t.Errorf("the standing is %v, found %t", standing, found)
+		}
+	}
+}

@@ -134,6 +134,13 @@ func ByKeys[T kube.Object](keys func(T) []kube.Key) *Indexer {
 	}}
 }
 
+// ByMetadata is ByKeys for keys that follow from the metadata alone.
+func ByMetadata(keys func(kube.Object) []kube.Key) *Indexer {
+	by := ByKeys(keys)
+	by.ofMetadata = true
+	return by
+}
+
 var byOwner = &Indexer{ofMetadata: true, terms: func(o kube.Object) []term {
 	var terms []term
 	for _, ref := range o.GetOwnerReferences() {

@@ -17,7 +17,27 @@ type Change[T kube.Object] struct {
 	Initial bool
 }
 
-type subscriber struct{ notify func(Change[kube.Object]) }
+// Replay is what a subscriber is shown of the objects that were there before it.
+type Replay int
+
+const (
+	ReplayWhole    Replay = iota
+	ReplayMetadata        // it may get no more than their metadata
+	ReplayNothing
+)
+
+type subscriber struct {
+	notify func(Change[kube.Object])
+	replay Replay
+}
+
+func (sub *subscriber) showInitial(e entry) {
+	if sub.replay == ReplayMetadata {
+		sub.notify(Change[kube.Object]{New: e.metadata(), Initial: true})
+	} else {
+		sub.notify(Change[kube.Object]{New: e.object(), Initial: true})
+	}
+}
 
 // Store holds one resource's objects. Subscribers are called in line, so no
 // notification is ever buffered.
@@ -46,6 +66,16 @@ func (s *Store) Get(key kube.Key) kube.Object {
 		return e.object()
 	}
 	return nil
+}
+
+// Standing is Get without unpacking.
+func (s *Store) Standing(key kube.Key) (_ Standing, found bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if e := s.byNamespace[key.Namespace][key.Name]; e != nil {
+		return e.standing(), true
+	}
+	return Standing{}, false
 }
 
 // List returns a namespace's objects, or all of them for the empty namespace.
@@ -77,25 +107,18 @@ func (s *Store) list(namespace string, read func(entry) kube.Object) []kube.Obje
 }
 
 // Subscribe replays the store to notify, then passes it each change until cancelled.
-func (s *Store) Subscribe(notify func(Change[kube.Object])) (cancel func()) {
-	return s.subscribe(notify, entry.object)
-}
-
-// SubscribeToMetadata is Subscribe with a replay that may have only metadata.
-func (s *Store) SubscribeToMetadata(notify func(Change[kube.Object])) (cancel func()) {
-	return s.subscribe(notify, entry.metadata)
-}
-
-func (s *Store) subscribe(notify func(Change[kube.Object]), read func(entry) kube.Object) (cancel func()) {
+func (s *Store) Subscribe(replay Replay, notify func(Change[kube.Object])) (cancel func()) {
 	s.delivery.Lock()
 	defer s.delivery.Unlock()
-	// Nothing changes while delivery is held. One at a time, so that not all is unpacked at once.
-	for _, entries := range s.byNamespace {
-		for _, e := range entries {
-			notify(Change[kube.Object]{New: read(*e), Initial: true})
+	sub := &subscriber{notify: notify, replay: replay}
+	if replay != ReplayNothing {
+		// Nothing changes while delivery is held. One at a time, so that not all is unpacked at once.
+		for _, entries := range s.byNamespace {
+			for _, e := range entries {
+				sub.showInitial(*e)
+			}
 		}
 	}
-	sub := &subscriber{notify: notify}
 	s.subscribers = append(s.subscribers, sub)
 	return func() {
 		s.delivery.Lock()
@@ -110,11 +133,13 @@ func (s *Store) Apply(key kube.Key, object kube.Object, version kube.Version) {
 	defer s.delivery.Unlock()
 	next := entryOf(object)
 	s.mu.Lock()
-	old := s.swap(key, next).object()
+	old := s.swap(key, next)
 	s.mu.Unlock()
-	s.announce(old, object, false)
-	if known := cmp.Or(object, old); known != nil {
-		s.progress.Landmark = Landmark{Key: key, UID: known.GetUID(), Version: version, Object: object}
+	if len(s.subscribers) > 0 {
+		s.announce(old.object(), object, false)
+	}
+	if known := cmp.Or(next, old); known != (entry{}) {
+		s.progress.Landmark = Landmark{Key: key, UID: known.standing().UID, Version: version, Object: object}
 	}
 	s.progress.changed(key, version)
 }
@@ -140,7 +165,7 @@ func (s *Store) Replace(objects []kube.Object, version kube.Version) {
 			s.progress.Landmark, latest = Landmark{Key: key, UID: o.GetUID(), Version: version}, next
 		}
 		old := s.swap(key, next)
-		if len(s.subscribers) > 0 && (old == entry{} || old.object().GetResourceVersion() != o.GetResourceVersion()) {
+		if len(s.subscribers) > 0 && (old == entry{} || old.metadata().GetResourceVersion() != o.GetResourceVersion()) {
 			changes = append(changes, change{old, next})
 		}
 	}
@@ -151,8 +176,15 @@ func (s *Store) Replace(objects []kube.Object, version kube.Version) {
 		changes = append(changes, change{old: s.swap(key, entry{})})
 	}
 	s.mu.Unlock()
+	first := s.progress.Version() == 0
 	for _, c := range changes {
-		s.announce(c.old.object(), c.next.object(), s.progress.Version() == 0)
+		if !first || c.old != (entry{}) {
+			s.announce(c.old.object(), c.next.object(), first)
+			continue
+		}
+		for _, sub := range s.subscribers {
+			sub.showInitial(c.next)
+		}
 	}
 	s.progress.listed(version)
 }
@@ -192,10 +224,25 @@ func (s *Store) swap(key kube.Key, next entry) (old entry) {
 		entries[key.Name] = e // again, so that the map keeps the new object's copy of the name, and not both
 	}
 	old, *e = *e, next
-	for _, ix := range s.indexes {
-		ix.update(e, old.object(), next.object())
-	}
+	s.reindex(e, old)
 	return old
+}
+
+// reindex unpacks both sides once, and only as far as the indexes need.
+func (s *Store) reindex(e *entry, old entry) {
+	if len(s.indexes) == 0 {
+		return
+	}
+	read := entry.metadata
+	for by := range s.indexes {
+		if !by.ofMetadata {
+			read = entry.object
+		}
+	}
+	before, after := read(old), read(*e)
+	for _, ix := range s.indexes {
+		ix.update(e, before, after)
+	}
 }
 
 // Await calls w.done once the store shows what w waits for, which may be at once.

@@ -19,7 +19,7 @@ func TestListAnnouncesOnlyDifferencesAndAReplacementAsTwo(t *testing.T) {
 	s := New()
 	relist(s, 3, object("same", "s", 1), object("replaced", "r1", 2), object("deleted", "d", 3))
 	var got []string
-	s.Subscribe(func(c Change[kube.Object]) {
+	s.Subscribe(ReplayWhole, func(c Change[kube.Object]) {
 		if c.New == nil {
 			got = append(got, "-"+string(c.Old.GetUID()))
 		} else if !c.Initial {

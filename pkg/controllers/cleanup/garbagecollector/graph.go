@@ -61,6 +61,13 @@ func (g *graph) get(i item) (node, bool) {
 	return node{Object: o, resource: resource}, found && o.GetUID() == i.uid
 }
 
+func (g *graph) holds(i item) (found, deleting bool) {
+	if resource := g.watched[i.kind]; resource != nil {
+		return resource.Holds(i.Key, i.uid)
+	}
+	return false, false
+}
+
 // spellings returns the names of a kind that client-go's REST mapper knows, and so upstream's collector.
 func spellings(kind schema.GroupKind) []schema.GroupKind {
 	return []schema.GroupKind{{Group: kind.Group, Kind: strings.ToLower(kind.Kind)}, kind}
@@ -94,6 +101,10 @@ func (g *graph) referringTo(uid types.UID) (nodes []node) {
 	}
 	return nodes
 }
+
+func (g *graph) isReferredTo(uid types.UID) bool { return len(g.referringTo(uid)) > 0 }
+
+func (g *graph) serves(kind schema.GroupKind) bool { return g.spelt[kind].Kind != "" }
 
 // dependentsOf returns the objects whose reference really means this owner and passes the filter.
 func (g *graph) dependentsOf(owner node, filter func(metav1.OwnerReference) bool) (dependents []node) {

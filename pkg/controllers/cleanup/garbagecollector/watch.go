@@ -31,8 +31,8 @@ func (g *graph) appendUnsettled(items []item, n node) []item {
 	}
 	for _, ref := range n.GetOwnerReferences() {
 		key := g.ownerOf(n.Object, ref)
-		switch owner, found := g.get(key); {
-		case found && owner.GetDeletionTimestamp() == nil:
+		switch found, deleting := g.holds(key); {
+		case found && !deleting:
 		case found || !g.isLoading(key.kind):
 			return append(items, n.item())
 		case len(items) == 0 || items[len(items)-1] != item{kind: key.kind}:
@@ -66,8 +66,9 @@ func (gc *collector) affected(resource *engine.Watched, change cluster.Change[cl
 			items = append(items, self)
 		}
 		for _, ref := range old.GetOwnerReferences() {
-			if owner, found := g.get(g.ownerOf(old, ref)); found && owner.GetDeletionTimestamp() != nil {
-				items = append(items, owner.item())
+			owner := g.ownerOf(old, ref)
+			if _, deleting := g.holds(owner); deleting {
+				items = append(items, owner)
 			}
 		}
 	}
@@ -75,7 +76,7 @@ func (gc *collector) affected(resource *engine.Watched, change cluster.Change[cl
 		dependents := g.referringTo(old.GetUID())
 		// A kind without a type may go away, and its dependents may have yet to show.
 		if _, untyped := old.(*metav1.PartialObjectMetadata); untyped || len(dependents) > 0 {
-			gc.deleted.add(g, old, resource.Served())
+			gc.deleted.add(g, old, resource.Served(), gc.cluster.Clock().Now())
 		}
 		return appendItems(items, dependents)
 	}

@@ -43,7 +43,7 @@ func declare(c *cluster.Cluster, cfg Config) engine.Controller {
 	return engine.New(c, engine.Spec[*v1.Namespace]{
 		Name: "namespace", For: r.namespaces, Only: pending, Workers: cfg.Workers, Resync: cfg.SyncPeriod, Reconcile: r.reconcile,
 		Changed: func(_, _ *v1.Namespace) bool { return false }, // our own conditions are no news
-		Watches: []engine.Watch{engine.Delayed(searches.First, engine.Map(r.pods, r.pendingNamespace)), seen},
+		Watches: []engine.Watch{engine.Delayed(searches.First, engine.Map(r.pods.FromNow(), r.pendingNamespace)), seen},
 	})
 }
 

@@ -39,7 +39,7 @@ func declare(c *cluster.Cluster, cfg Config) engine.Controller {
 		Name: "endpoint", For: r.services, Only: backends.Selects, Workers: cfg.Workers,
 		Watches: []engine.Watch{
 			r.backends.Watch(cfg.BatchPeriod),
-			engine.Map(r.endpoints, func(e *v1.Endpoints) []cluster.Key { return []cluster.Key{cluster.KeyOf(e)} }),
+			engine.Map(r.endpoints.MetadataSource(), func(e cluster.Object) []cluster.Key { return []cluster.Key{cluster.KeyOf(e)} }),
 		},
 		Reconcile: r.reconcile, Gone: r.deleteLeftover,
 	})

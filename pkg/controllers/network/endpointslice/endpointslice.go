@@ -42,10 +42,10 @@ func declare(c *cluster.Cluster, cfg Config) engine.Controller {
 		cluster: c, pods: cluster.Pods(c), nodes: cluster.Of[*v1.Node](c), slices: cluster.Of[*discoveryv1.EndpointSlice](c), backends: backends.New(c),
 		maxPerSlice: cfg.MaxEndpointsPerSlice, weights: &engine.Table[pool, int64]{}, metrics: newMetrics(c),
 	}
-	r.byService, r.balanced = r.slices.Index(serviceOf), services.Where(balancesByCPU)
+	r.byService, r.balanced = r.slices.MetadataIndex(serviceOf), services.Where(balancesByCPU)
 	return engine.New(c, engine.Spec[*v1.Service]{
 		Name: "endpoint_slice", For: services, Only: backends.Selects, Workers: cfg.Workers,
-		Watches:   []engine.Watch{r.backends.Watch(cfg.BatchPeriod), engine.Map(r.slices, serviceOf), engine.Derive(r.weights, r.nodes, r.affectedByNode)},
+		Watches:   []engine.Watch{r.backends.Watch(cfg.BatchPeriod), engine.Map(r.slices.MetadataSource(), serviceOf), engine.Derive(r.weights, r.nodes, r.affectedByNode)},
 		Reconcile: r.reconcile, Explain: r.backends.Explain,
 		Gone: func(_ context.Context, key cluster.Key) engine.Result {
 			r.metrics.count(key, tally{}) // its slices are the garbage collector's
@@ -68,9 +68,9 @@ type reconciler struct {
 }
 
 // serviceOf returns nothing for a slice that someone else manages, or that is on its way out.
-func serviceOf(slice *discoveryv1.EndpointSlice) []cluster.Key {
-	name := slice.Labels[discoveryv1.LabelServiceName]
-	return cluster.KeyIf(name != "" && slice.Labels[discoveryv1.LabelManagedBy] == managerName && slice.DeletionTimestamp == nil, cluster.Key{Namespace: slice.Namespace, Name: name})
+func serviceOf(slice cluster.Object) []cluster.Key {
+	name, manager := slice.GetLabels()[discoveryv1.LabelServiceName], slice.GetLabels()[discoveryv1.LabelManagedBy]
+	return cluster.KeyIf(name != "" && manager == managerName && slice.GetDeletionTimestamp() == nil, cluster.Key{Namespace: slice.GetNamespace(), Name: name})
 }
 
 func (r reconciler) affectedByNode(weights map[pool]int64, change cluster.Change[*v1.Node]) (keys []cluster.Key) {

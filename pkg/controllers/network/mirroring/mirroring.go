@@ -38,15 +38,15 @@ var Descriptor = engine.Describe(declare, engine.Info{
 
 func declare(c *cluster.Cluster, cfg Config) engine.Controller {
 	r := reconciler{Config: cfg, cluster: c, services: cluster.Of[*v1.Service](c), endpoints: cluster.Of[*v1.Endpoints](c), slices: cluster.Of[*discoveryv1.EndpointSlice](c)}
-	r.mirrors = r.slices.Index(mirrorOf)
+	r.mirrors = r.slices.MetadataIndex(mirrorOf)
 	return engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
 		Name: "endpoint_slice_mirroring", Workers: cfg.Workers, Reconcile: r.reconcile,
 		Watches: []engine.Watch{
-			engine.Delayed(cfg.BatchPeriod, engine.Map(r.endpoints, func(e *v1.Endpoints) []cluster.Key {
+			engine.Delayed(cfg.BatchPeriod, engine.Map(r.endpoints.FromNow(), func(e *v1.Endpoints) []cluster.Key {
 				service, _ := r.services.Get(cluster.KeyOf(e))
 				return keyIfMirrored(service)
 			})),
-			engine.Map(r.services, keyIfMirrored), engine.Map(r.slices, mirrorOf),
+			engine.Map(r.services, keyIfMirrored), engine.Map(r.slices.MetadataSource(), mirrorOf),
 		},
 	})
 }
@@ -73,9 +73,9 @@ func mirrored(service *v1.Service, endpoints *v1.Endpoints) bool {
 		endpoints.Labels[discoveryv1.LabelSkipMirror] != "true" && !metav1.HasAnnotation(endpoints.ObjectMeta, leaderAnnotation)
 }
 
-func mirrorOf(slice *discoveryv1.EndpointSlice) []cluster.Key {
-	ours := slice.Labels[discoveryv1.LabelManagedBy] == managerName && slice.DeletionTimestamp == nil
-	return cluster.KeyIf(ours, cluster.Key{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]})
+func mirrorOf(slice cluster.Object) []cluster.Key {
+	ours := slice.GetLabels()[discoveryv1.LabelManagedBy] == managerName && slice.GetDeletionTimestamp() == nil
+	return cluster.KeyIf(ours, cluster.Key{Namespace: slice.GetNamespace(), Name: slice.GetLabels()[discoveryv1.LabelServiceName]})
 }
 
 func (r reconciler) reconcile(ctx context.Context, key cluster.Key) engine.Result {

@@ -42,7 +42,7 @@ func (r *reconciler) reporter() engine.Controller {
 		Name: "device_taint_rule_status", For: r.rules, Reconcile: r.report,
 		Watches: []engine.Watch{
 			engine.Delayed(reportDelay, engine.Map(r.claims, rulesOfClaim)),
-			engine.Delayed(reportDelay, engine.Map(r.pods, rulesOfPod)),
+			engine.Delayed(reportDelay, engine.Map(r.pods.FromNow(), rulesOfPod)),
 			engine.Delayed(reportDelay, engine.Updates(&r.tallies)),
 		},
 		Gone: func(_ context.Context, key cluster.Key) engine.Result {

@@ -49,7 +49,7 @@ func declare(c *cluster.Cluster, cfg Config) engine.Controller {
 		engine.New(c, engine.Spec[*v1.Node]{Name: "node_lifecycle_controller", For: r.nodes, Watches: r.heartbeats.Watches(), Workers: nodeWorkers, Reconcile: r.reconcile}),
 		engine.New(c, engine.Spec[*v1.Node]{
 			Name: "node_lifecycle_controller_pods", For: r.nodes, Only: lost, Workers: podWorkers,
-			Watches: []engine.Watch{engine.Changes(r.pods, r.lostNodeOf)}, Reconcile: r.markPods,
+			Watches: []engine.Watch{engine.Changes(r.pods.FromNow(), r.lostNodeOf)}, Reconcile: r.markPods,
 		}),
 		engine.NewKeyed(c, engine.KeySpec[cluster.Key]{
 			Name: "node_lifecycle_controller_zones", Workers: 1, Watches: []engine.Watch{engine.Initially(cluster.Key{Name: "zones"})}, Reconcile: r.review,

@@ -47,7 +47,7 @@ func declare(c *cluster.Cluster, cfg engine.Config) engine.Controller {
 	}
 	claims := engine.Spec[*resourcev1.ResourceClaim]{
 		Name: "resource_claim_release", For: r.claims, Workers: cfg.Workers, Reconcile: r.release,
-		Watches: []engine.Watch{engine.Map(r.pods, r.claimsOfPod)},
+		Watches: []engine.Watch{engine.Map(r.pods.FromNow(), r.claimsOfPod)},
 	}
 	if !r.withGroups {
 		return engine.Group(engine.New(c, pods), engine.New(c, claims))

@@ -52,7 +52,7 @@ func declare(c *cluster.Cluster, cfg Config) engine.Controller {
 	}
 	return engine.New(c, engine.Spec[*v1.Node]{
 		Name: "noexec_taint_node", For: r.nodes, Only: tainted, Workers: workers,
-		Watches: append(r.heartbeats.Watches(), engine.Changes(r.pods, r.taintedNodeOf)), Reconcile: r.reconcile, Explain: r.explain,
+		Watches: append(r.heartbeats.Watches(), engine.Changes(r.pods.FromNow(), r.taintedNodeOf)), Reconcile: r.reconcile, Explain: r.explain,
 	})
 }
 

@@ -27,7 +27,7 @@ func declare(c *cluster.Cluster, cfg engine.Config) engine.Controller {
 		Only: func(claim *v1.PersistentVolumeClaim) bool {
 			return (claim.DeletionTimestamp != nil) == slices.Contains(claim.Finalizers, finalizer)
 		},
-		Watches: []engine.Watch{engine.Map(r.pods, (*cluster.Pod).ClaimKeys)},
+		Watches: []engine.Watch{engine.Map(r.pods.FromNow(), (*cluster.Pod).ClaimKeys)},
 	}))
 }
 

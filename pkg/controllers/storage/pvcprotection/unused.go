@@ -33,7 +33,7 @@ func newUsage(c *cluster.Cluster, cfg engine.Config, r reconciler) engine.Contro
 	var watches []engine.Watch
 	if u.reported {
 		changed := func(old, updated *cluster.Pod) bool { return old.Ended() != updated.Ended() }
-		watches = append(watches, engine.MapIf(r.pods, changed, (*cluster.Pod).ClaimKeys))
+		watches = append(watches, engine.MapIf(r.pods.FromNow(), changed, (*cluster.Pod).ClaimKeys))
 	}
 	return engine.New(c, engine.Spec[*v1.PersistentVolumeClaim]{
 		Name: "pvcprotection_unused", For: r.claims, Workers: cfg.Workers, Watches: watches, Reconcile: u.reconcile,

@@ -26,7 +26,7 @@ func declare(c *cluster.Cluster, cfg engine.Config) engine.Controller {
 	r.owns = ownership.New(r.deployments.View, r.sets.View, func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector })
 	return engine.New(c, engine.Spec[*appsv1.Deployment]{
 		Name: "deployment", For: r.deployments, Workers: cfg.Workers, Reconcile: r.reconcile,
-		Watches: []engine.Watch{r.owns.Watch(), engine.Changes(r.pods, r.awaitingPodsEnd)},
+		Watches: []engine.Watch{r.owns.Watch(), engine.Changes(r.pods.FromNow(), r.awaitingPodsEnd)},
 	})
 }
 

@@ -36,11 +36,11 @@ func declare(c *cluster.Cluster, cfg engine.Config) engine.Controller {
 		engine.New(c, engine.Spec[*budget]{
 			Name: "disruption", For: r.budgets, Workers: cfg.Workers, Reconcile: r.reconcile, Explain: r.explain,
 			Watches: []engine.Watch{
-				engine.MapIf(r.pods, podChanged, r.budgetsOf),
-				watchScale(o.replicaSets, func(s *appsv1.ReplicaSet) *int32 { return s.Spec.Replicas }, r.budgetsUnder),
-				watchScale(o.deployments, func(d *appsv1.Deployment) *int32 { return d.Spec.Replicas }, r.budgetsUnder),
-				watchScale(o.statefulSets, func(s *appsv1.StatefulSet) *int32 { return s.Spec.Replicas }, r.budgetsUnder),
-				watchScale(o.controllers, func(rc *v1.ReplicationController) *int32 { return rc.Spec.Replicas }, r.budgetsUnder),
+				engine.MapIf(r.pods.FromNow(), podChanged, r.budgetsOf),
+				watchScale(o.replicaSets.FromNow(), func(s *appsv1.ReplicaSet) *int32 { return s.Spec.Replicas }, r.budgetsUnder),
+				watchScale(o.deployments.FromNow(), func(d *appsv1.Deployment) *int32 { return d.Spec.Replicas }, r.budgetsUnder),
+				watchScale(o.statefulSets.FromNow(), func(s *appsv1.StatefulSet) *int32 { return s.Spec.Replicas }, r.budgetsUnder),
+				watchScale(o.controllers.FromNow(), func(rc *v1.ReplicationController) *int32 { return rc.Spec.Replicas }, r.budgetsUnder),
 			},
 		}),
 		engine.New(c, engine.Spec[*cluster.Pod]{Name: "stale_pod_disruption", For: r.pods, Only: awaitsDeletion, Workers: 1, Reconcile: r.clearStaleTarget}),

@@ -95,8 +95,6 @@ func watchScale[T cluster.Object](source cluster.Source[T], replicas func(T) *in
 	return engine.Changes(source, func(change cluster.Change[T]) []cluster.Key {
 		var none T
 		switch appeared, went := any(change.Old) == any(none), any(change.New) == any(none); {
-		case change.Initial:
-			return nil
 		case went:
 			return budgets(change.Old)
 		case appeared || !ptr.Equal(replicas(change.Old), replicas(change.New)):

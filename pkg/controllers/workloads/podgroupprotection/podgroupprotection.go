@@ -31,7 +31,7 @@ func declare(c *cluster.Cluster, _ engine.NoConfig) engine.Controller {
 		Only: func(group *schedulingv1beta1.PodGroup) bool {
 			return (group.DeletionTimestamp != nil) == slices.Contains(group.Finalizers, finalizer)
 		},
-		Watches: []engine.Watch{engine.Map(r.pods, (*cluster.Pod).GroupKeys)},
+		Watches: []engine.Watch{engine.Map(r.pods.FromNow(), (*cluster.Pod).GroupKeys)},
 	})
 }
 

@@ -50,7 +50,7 @@ func declare(c *cluster.Cluster, cfg engine.Config) engine.Controller {
 			return engine.Done()
 		},
 		Watches: []engine.Watch{
-			r.owns.Watch(), r.history.Watch(), engine.Map(r.pods, r.namesake),
+			r.owns.Watch(), r.history.Watch(), engine.Map(r.pods.FromNow(), r.namesake),
 			engine.Map(r.claims, func(claim *v1.PersistentVolumeClaim) []cluster.Key {
 				stem, _, _ := splitOrdinal(claim.Name)
 				return cluster.Keys(byClaimStem.Get(cluster.Key{Namespace: claim.Namespace, Name: stem}))

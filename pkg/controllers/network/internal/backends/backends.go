@@ -55,11 +55,9 @@ func (r Relation) Services(pod *cluster.Pod) []cluster.Key {
 
 // Watch queues the Services whose endpoints a pod's change alters, once the batch period is over.
 func (r Relation) Watch(batchPeriod time.Duration) engine.Watch {
-	return engine.Delayed(batchPeriod, engine.Changes(r.pods, func(change cluster.Change[*cluster.Pod]) []cluster.Key {
+	return engine.Delayed(batchPeriod, engine.Changes(r.pods.FromNow(), func(change cluster.Change[*cluster.Pod]) []cluster.Key {
 		old, pod := change.Old, change.New
 		switch {
-		case change.Initial:
-			return nil // every Service is queued at the start anyway
 		case old == nil:
 			return r.Services(pod)
 		case pod == nil:

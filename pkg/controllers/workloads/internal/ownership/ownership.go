@@ -34,8 +34,8 @@ func New[O, D cluster.Object](owners cluster.View[O], dependents cluster.View[D]
 	return Relation[O, D]{owners: owners, dependents: dependents, selectorOf: selectorOf, selectors: owners.Selectors(selectorOf)}
 }
 
-// Watch queues a dependent's controller, or for an orphan all who might adopt it.
-func (r Relation[O, D]) Watch() engine.Watch { return engine.Map(r.dependents, r.Interested) }
+// Watch queues a dependent's controller, or for an orphan all who might adopt it. It is for the owners' own queue.
+func (r Relation[O, D]) Watch() engine.Watch { return engine.Map(r.dependents.FromNow(), r.Interested) }
 
 // Interested returns the keys that Watch queues for the dependent.
 func (r Relation[O, D]) Interested(dependent D) []cluster.Key {
