@@ -14,10 +14,12 @@ const (
 	period = time.Second
 	// restAfter is how many calm periods in a row end a burst.
 	restAfter = 3
-	// A period is calm if it allocates less than the live heap divided by calmShare.
-	calmShare = 16
+	// A period is calm if it allocates less than the live heap divided by calmShare, and less than mostInCalm.
+	// The heartbeats of 100,000 nodes are over that: at rest, collecting them would take a core.
+	calmShare, mostInCalm = 16, 8 << 20
 
-	restPercent, burstPercent = 20, 65
+	// What outlives a burst pins the pages of its garbage. At 20,000 pods, 65 took 4 MiB more at rest and 12 at the peak.
+	restPercent, burstPercent = 20, 40
 	// A small heap would be collected many times a second, and each time has a fixed cost.
 	leastInBurst = 24 << 20
 	// mostInBurst lets a million pods fit in 4 GiB.
@@ -32,7 +34,7 @@ type pace struct{ calmPeriods int }
 // next returns the collector's percentage, and whether a burst has just ended.
 func (p *pace) next(live, allocated uint64) (percent int, ended bool) {
 	live = max(live, smallestHeap)
-	if p.calmPeriods++; allocated >= live/calmShare {
+	if p.calmPeriods++; allocated >= min(live/calmShare, mostInCalm) {
 		p.calmPeriods = 0
 	}
 	if p.calmPeriods >= restAfter {

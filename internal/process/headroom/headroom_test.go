@@ -12,14 +12,15 @@ func TestHeadroomFollowsTheWork(t *testing.T) {
 	}{
 		{0, 30 * mib, 300, false},
 		{20 * mib, 30 * mib, 120, false},
-		{160 * mib, 30 * mib, 65, false},
-		{160 * mib, 9 * mib, 65, false},
-		{160 * mib, 9 * mib, 65, false},
-		{160 * mib, 9 * mib, 20, true},
-		{160 * mib, 9 * mib, 20, false},
-		{160 * mib, 10 * mib, 65, false},
-		{160 * mib, 0, 65, false},
-		{2000 * mib, 200 * mib, 40, false},
+		{96 * mib, 30 * mib, 40, false},
+		{96 * mib, 5 * mib, 40, false},
+		{96 * mib, 5 * mib, 40, false},
+		{96 * mib, 5 * mib, 20, true},
+		{96 * mib, 5 * mib, 20, false},
+		{96 * mib, 6 * mib, 40, false},
+		{96 * mib, 0, 40, false},
+		{96 * mib, 0, 40, false},
+		{2500 * mib, 20 * mib, 32, false},
 		{8000 * mib, 800 * mib, 20, false},
 	} {
 		if percent, ended := p.next(step.live, step.allocated); percent != step.percent || ended != step.ended {
