@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
@@ -31,9 +32,12 @@ const floor scenario.Implementation = "floor"
 
 const bareCommand = "bare-client"
 
+// allowedWrites is about how many writes to objects a roll may take, by their own target.
+const allowedWrites = 2600
+
 type bareClient struct {
-	http *http.Client
-	host string
+	http         *http.Client
+	host, accept string
 }
 
 func newBareClient(kubeconfig string) (bareClient, error) {
@@ -43,7 +47,7 @@ func newBareClient(kubeconfig string) (bareClient, error) {
 	}
 	config.DisableCompression = true
 	httpClient, err := rest.HTTPClientFor(config)
-	return bareClient{httpClient, config.Host}, err
+	return bareClient{httpClient, config.Host, runtime.ContentTypeProtobuf}, err
 }
 
 func (c bareClient) send(ctx context.Context, method, path string, body []byte) error {
@@ -51,7 +55,7 @@ func (c bareClient) send(ctx context.Context, method, path string, body []byte) 
 	if err != nil {
 		return err
 	}
-	req.Header = http.Header{"Accept": {runtime.ContentTypeProtobuf}, "Content-Type": {runtime.ContentTypeProtobuf}}
+	req.Header = http.Header{"Accept": {c.accept}, "Content-Type": {runtime.ContentTypeProtobuf}}
 	reply, err := c.http.Do(req)
 	if err != nil {
 		return err
@@ -95,18 +99,36 @@ func (c bareClient) rehearseRoll(ctx context.Context, namespace, victim string) 
 	return group.Wait()
 }
 
+// rehearseWrites puts a ReplicaSet's status back, as dry runs that are answered with metadata alone.
+func (c bareClient) rehearseWrites(ctx context.Context, namespace, name string, set io.Reader) error {
+	body, err := io.ReadAll(set)
+	if err != nil {
+		return err
+	}
+	c.accept += ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+	var group errgroup.Group
+	group.SetLimit(16)
+	for range allowedWrites {
+		group.Go(func() error {
+			return c.send(ctx, http.MethodPut, "/apis/apps/v1/namespaces/"+namespace+"/replicasets/"+name+"/status?dryRun=All", body)
+		})
+	}
+	return group.Wait()
+}
+
 // runIfBareClient gives the bare client a process of its own, so that the kernel counts its CPU.
-// With a namespace and a pod it rehearses a roll; without, it watches until it is killed.
 func runIfBareClient() {
-	if len(os.Args) < 3 || os.Args[1] != bareCommand {
+	if len(os.Args) < 4 || os.Args[1] != bareCommand {
 		return
 	}
 	c, err := newBareClient(os.Args[2])
-	switch {
+	switch job, args := os.Args[3], os.Args[4:]; {
 	case err != nil:
-	case len(os.Args) == 5:
-		err = c.rehearseRoll(context.Background(), os.Args[3], os.Args[4])
-	default:
+	case job == "roll":
+		err = c.rehearseRoll(context.Background(), args[0], args[1])
+	case job == "write":
+		err = c.rehearseWrites(context.Background(), args[0], args[1], os.Stdin)
+	default: // until it is killed
 		err = c.get(context.Background(), "?watch&sendInitialEvents=false&resourceVersionMatch=NotOlderThan")
 	}
 	if err != nil {
@@ -131,7 +153,7 @@ func (l *lab) measureFloorsAtSize(record recorder) {
 	l.Must(c.get(l.Context(), ""))
 	record(l.atSize(firstPod), time.Since(started).Seconds())
 
-	watcher := l.bareProcess()
+	watcher := l.bareProcess("watch")
 	l.Must(watcher.Start())
 	m := l.start(scenario.Trimtab) // someone has to roll
 	m.awaitWork()
@@ -148,9 +170,21 @@ func (l *lab) measureFloorsAtSize(record recorder) {
 	}
 	l.deleteEmptyReplicaSets()
 
-	writer := l.bareProcess(l.Namespace, scenario.List[*v1.Pod](l.Scenario)[0].Name)
-	l.Must(writer.Run())
-	record(l.atSize(rollCPU), (rolling + writer.ProcessState.UserTime() + writer.ProcessState.SystemTime()).Seconds())
+	rolling += l.cpuOf(l.bareProcess("roll", l.Namespace, scenario.List[*v1.Pod](l.Scenario)[0].Name))
+	record(l.atSize(rollCPU), rolling.Seconds())
+
+	set := scenario.List[*appsv1.ReplicaSet](l.Scenario)[0]
+	set.APIVersion, set.Kind, set.ManagedFields = "apps/v1", "ReplicaSet", nil
+	body, err := runtime.Encode(protobuf.NewSerializer(nil, nil), set)
+	l.Must(err)
+	writer := l.bareProcess("write", l.Namespace, set.Name)
+	writer.Stdin = bytes.NewReader(body)
+	record(l.atSize(row{fmt.Sprintf("rolling 1,000, CPU with %d writes to objects", allowedWrites), seconds, 0}), (rolling + l.cpuOf(writer)).Seconds())
+}
+
+func (l *lab) cpuOf(cmd *exec.Cmd) time.Duration {
+	l.Must(cmd.Run())
+	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 }
 
 // measureFloorOfDeletion times one request that deletes a namespace's pods, with no manager running.

@@ -65,9 +65,14 @@ func newChurn(c *cluster) *churn {
 func (c *churn) run(ctx context.Context, rate int, length time.Duration) int {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	before := c.made()
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < length; <-ticker.C {
-		c.advance(int(time.Since(began).Seconds() * float64(rate)))
+		c.advance(before + int(time.Since(began).Seconds()*float64(rate)))
 	}
+	return c.made() - before
+}
+
+func (c *churn) made() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.changes
@@ -88,7 +93,7 @@ func (c *churn) advance(changes int) {
 	}
 	for ; c.changes < changes; c.untouched = c.untouched[1:] {
 		if len(c.untouched) == 0 {
-			c.fail(errors.New("every pod has had its turn; lower -rate or -churn"))
+			c.fail(errors.New("every pod has had its turn; lower -rates or -churn"))
 			return
 		}
 		c.resume(c.step(story{pod: c.pod(c.untouched[0]), ahead: stories[len(c.untouched)%len(stories)]}))
@@ -179,7 +184,7 @@ func (c *churn) lagOf(quantile float64, from, to time.Time) float64 {
 		}
 	}
 	if len(took) == 0 {
-		c.fail(errors.New("too few changes reached a slice; raise -rate or -churn"))
+		c.fail(errors.New("too few changes reached a slice; raise -rates or -churn"))
 		return 0
 	}
 	slices.Sort(took)

@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,9 +19,9 @@ import (
 
 var (
 	sizes        = flag.String("pods", "100000,1000000", "the sizes to run, in pods; there is a node for every ten")
-	rate         = flag.Int("rate", 2000, "pod changes a second, for each million pods")
+	rates        = flag.String("rates", "250,500,1000,2000", "pod changes a second, for each million pods; they rise until the manager falls behind")
 	restLength   = flag.Duration("rest", 20*time.Second, "how long there are only heartbeats")
-	churnLength  = flag.Duration("churn", 40*time.Second, "how long pods change")
+	churnLength  = flag.Duration("churn", 40*time.Second, "how long pods change at each rate")
 	withDaemons  = flag.Bool("daemonset", false, "add a DaemonSet with a pod on every node")
 	managerFlags = flag.String("flags", moreWorkers, "further flags for the manager")
 	profiles     = flag.String("profiles", "", "a directory for the manager's profiles")
@@ -28,6 +29,8 @@ var (
 
 const (
 	patience = 10 * time.Minute
+	// behind is the lag at which the manager does not keep up.
+	behind = time.Second
 	// A worker waits for its write, so the default of five could make 800 a second only if each took 6 ms.
 	moreWorkers = "--concurrent-deployment-syncs=32 --concurrent-replicaset-syncs=32 --concurrent-endpoint-syncs=32 --concurrent-service-endpoint-syncs=32"
 )
@@ -52,17 +55,19 @@ func TestAMillionPods(t *testing.T) {
 	printTable(columns)
 }
 
+// printTable has the rows of the first column, which is the one that comes furthest.
 func printTable(columns [][]figure) {
-	first, last := columns[0], columns[len(columns)-1]
-	for row, f := range first {
-		fmt.Printf("| %-46s |", f.name)
+	for _, f := range columns[0] {
+		fmt.Printf("| %-60s |", f.name)
+		var values []float64
 		for _, column := range columns {
-			if row < len(column) {
-				fmt.Printf(" %10.2f |", column[row].value)
+			if at := slices.IndexFunc(column, func(other figure) bool { return other.name == f.name }); at >= 0 {
+				values = append(values, column[at].value)
+				fmt.Printf(" %10.2f |", column[at].value)
 			}
 		}
-		if len(columns) > 1 && row < len(last) && f.value > 0 {
-			fmt.Printf(" ×%5.1f |", last[row].value/f.value)
+		if len(values) > 1 && f.value > 0 {
+			fmt.Printf(" ×%5.1f |", values[len(values)-1]/f.value)
 		}
 		fmt.Println()
 	}
@@ -121,7 +126,15 @@ func (r *run) measure(program string, pods int) {
 			r.t.Errorf("the cluster was settled, but the manager sent %d writes of %s", n, resource)
 		}
 	}
-	r.churn(changes)
+	for text := range strings.SplitSeq(*rates, ",") {
+		rate, err := strconv.Atoi(text)
+		must(r.t, err)
+		if keptUp := r.churn(changes, rate); !keptUp {
+			r.t.Logf("The manager fell behind at %d changes a second for each million pods", rate)
+			break
+		}
+	}
+	r.t.Log("Writes in all: ", r.cluster.written())
 
 	began := time.Now()
 	_, err := r.manager.fetch("/metrics")
@@ -151,6 +164,9 @@ func (r *run) start(program string) {
 	r.note("Start: CPU, s", cpuOf(r.t, r.manager.PID()))
 	r.note("Start: peak RSS, MiB", r.manager.mebibytes("VmHWM"))
 	r.noteHeartbeats("Start")
+	r.await("the Leases to catch up", behind, c.collection("leases").isCurrent)
+	r.note("Start: until Leases have caught up, s", time.Since(began).Seconds())
+	c.collection("leases").takeDelay()
 }
 
 func (r *run) noteHeartbeats(phase string) {
@@ -169,22 +185,22 @@ func (r *run) phase(name, profile string, work func()) {
 	r.noteHeartbeats(name)
 }
 
-func (r *run) churn(changes *churn) {
-	before, began, length := r.cluster.written(), time.Now(), *churnLength
+func (r *run) churn(changes *churn, rate int) (keptUp bool) {
+	name, before, began, length := fmt.Sprint("At ", rate), r.cluster.written(), time.Now(), *churnLength
 	var made, writes int
-	r.phase("Under churn", "churn", func() {
-		made = changes.run(r.ctx, *rate*r.cluster.pods/1_000_000, length)
+	r.phase(name, fmt.Sprint("churn-", rate), func() {
+		made = changes.run(r.ctx, rate*r.cluster.pods/1_000_000, length)
 		for resource, n := range r.cluster.written() {
 			writes += n - before[resource]
 		}
 	})
-	r.note("Under churn: pod changes a second", float64(made)/length.Seconds())
-	r.note("Under churn: the manager's writes a second", float64(writes)/length.Seconds())
+	r.note(name+": pod changes a second", float64(made)/length.Seconds())
+	r.note(name+": the manager's writes a second", float64(writes)/length.Seconds())
 	r.await("slices to show every change, and one new pod for each deleted one", tick, changes.over)
 	end := began.Add(length)
-	r.note("Pod to EndpointSlice: median, ms", changes.lagOf(0.5, began, end))
-	r.note("Pod to EndpointSlice: p99, ms", changes.lagOf(0.99, began, end))
-	r.note("The median in the first third, ms", changes.lagOf(0.5, began, began.Add(length/3)))
-	r.note("The median in the last third, ms", changes.lagOf(0.5, end.Add(-length/3), end))
-	r.t.Log("Writes in all: ", r.cluster.written())
+	late := changes.lagOf(0.5, end.Add(-length/3), end)
+	r.note(name+": pod to EndpointSlice, median, ms", changes.lagOf(0.5, began, end))
+	r.note(name+": the same, p99, ms", changes.lagOf(0.99, began, end))
+	r.note(name+": the median in the last third, ms", late)
+	return late < behind.Seconds()*1000
 }

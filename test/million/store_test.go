@@ -81,6 +81,7 @@ type collection struct {
 	log     []event   // the latest versions, without a gap
 	changed chan struct{}
 	watched bool
+	taken   int           // the version from which a watch last took events
 	delay   time.Duration // the longest that an event waited for a watch to take it
 }
 
@@ -141,7 +142,7 @@ func (c *collection) since(version int) (_ []event, more <-chan struct{}, kept b
 	if first < 0 {
 		return nil, nil, false
 	}
-	if first < len(c.log) {
+	if c.taken = version; first < len(c.log) {
 		c.delay = max(c.delay, time.Since(c.log[first].at))
 	}
 	return slices.Clip(c.log[first:]), c.changed, true
@@ -151,6 +152,14 @@ func (c *collection) isWatched() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.watched
+}
+
+// isCurrent reports whether the watch has been sent all that is not quite new.
+func (c *collection) isCurrent() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	first := len(c.log) - (c.version - c.taken)
+	return first == len(c.log) || first >= 0 && time.Since(c.log[first].at) < behind
 }
 
 // takeDelay returns the longest delay since it was last called.
