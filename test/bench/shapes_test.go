@@ -43,6 +43,7 @@ var shrink = flag.Int("shrink", 1, "divide the size of each shape by this")
 // TestShapes gives what each manager spends beyond an empty cluster. Each has a cluster of its own.
 func TestShapes(t *testing.T) {
 	r := &report{}
+	t.Cleanup(func() { fmt.Print("\n", r.table(), "\n") }) // the subtests run once this function has returned
 	for _, shape := range shapes {
 		n := shape.size / *shrink
 		name := fmt.Sprint(n, " ", shape.name)
@@ -65,7 +66,6 @@ func TestShapes(t *testing.T) {
 			})
 		}
 	}
-	fmt.Print("\n", r.table(), "\n")
 }
 
 func (l *lab) runningPod() *v1.Pod {
