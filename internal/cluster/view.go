@@ -114,7 +114,7 @@ func (v View[T]) MetadataSource() Source[Object] {
 }
 
 // FromNow is the view as a source without a replay, for a watch whose keys are all queued at the start anyway.
-// A replay of the pods costs each watch half a second for a million, and a new leader waits for it.
+// A replay costs each watch about half a second for a million pods, and a new leader waits for it.
 func (v View[T]) FromNow() Source[T] { return replaying[T]{v, store.ReplayNothing} }
 
 type replaying[T Object] struct {

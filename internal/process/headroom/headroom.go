@@ -18,7 +18,7 @@ const (
 	// The heartbeats of 100,000 nodes are over that: at rest, collecting them would take a core.
 	calmShare, mostInCalm = 16, 8 << 20
 
-	// What outlives a burst pins the pages of its garbage. At 20,000 pods, 65 took 4 MiB more at rest and 12 at the peak.
+	// What outlives a burst pins the pages of its garbage. At 20,000 pods, 65 took 4 MiB more at rest and 8 at the peak.
 	restPercent, burstPercent = 20, 40
 	// A small heap would be collected many times a second, and each time has a fixed cost.
 	leastInBurst = 24 << 20
