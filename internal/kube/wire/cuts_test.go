@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"sigs.k8s.io/randfill"
@@ -79,11 +80,12 @@ func TestReplicasCompactAsWholePodsDo(t *testing.T) {
 		sent.Spec.Volumes = []v1.Volume{{Name: "data"}}
 		source := reflect.ValueOf(&sent.Spec.Volumes[0].VolumeSource).Elem().Field(seed % sources)
 		source.Set(reflect.New(source.Type().Elem()))
-		for i := range sent.Status.ContainerStatuses {
-			sent.Status.ContainerStatuses[i].Name = "gone" // or chance could make a resize
+		for _, statuses := range [][]v1.ContainerStatus{sent.Status.ContainerStatuses, sent.Status.InitContainerStatuses} {
+			for i := range statuses {
+				statuses[i].Name = "gone" // or chance could make a resize
+			}
 		}
-		sent.Status.InitContainerStatuses = nil
-		sent.Annotations = map[string]string{v1.PodDeletionCost: "1"}
+		metav1.SetMetaDataAnnotation(&sent.ObjectMeta, v1.PodDeletionCost, "1")
 		var first *pod.Pod
 		for _, node := range []string{"a", "b"} {
 			sent.Name, sent.Spec.NodeName, sent.Spec.Hostname, sent.Annotations["example.com/address"] = node, node, node, node
