@@ -135,25 +135,40 @@ func TestLossOfContactWithoutARestoreDropsNothing(t *testing.T) {
 	set := fixture.ReplicaSet("web", 1)
 	s.Create(set)
 	s.Await(sized(set, 1), s.Manager.Serves("/readyz", "^ok$"))
-	// A cache's list, unlike a confirming read, is of all namespaces and has no selector.
+	// A cache's list, unlike a confirming read, is of whole pods in all namespaces, and has no selector.
 	lists := func() int {
 		return s.Proxy.Count(func(r proxy.Request) bool {
-			return proxy.On("list", "pods")(r) && r.Namespace == "" && !r.Query.Has("fieldSelector")
+			return proxy.On("list", "pods")(r) && r.Namespace == "" && !r.Query.Has("fieldSelector") && !r.MetadataOnly
 		})
 	}
-
-	before := lists()
-	s.Proxy.Cut()
-	scale(s, set, 2)
-	s.Await(sized(set, 2))
-	if more := lists() - before; more > 0 {
-		t.Fatalf("a cut connection cost %d lists of pods", more)
+	resumesAfter := func(what string, replicas int32, lose func()) {
+		t.Helper()
+		before := lists()
+		lose()
+		scale(s, set, replicas)
+		s.Await(sized(set, replicas))
+		if more := lists() - before; more > 0 {
+			t.Errorf("%s cost %d lists of pods", what, more)
+		}
 	}
+
+	watches := proxy.On("watch", "pods")
+	severable, sever := proxy.Sever()
+	rule := s.Proxy.Inject(watches, proxy.Always, severable)
+	resumesAfter("a cut connection", 2, s.Proxy.Cut)
+	// A cut mostly reads as the end of a stream, and now and then as an error. A reset always does.
+	rule.Lift()
+	severable, severAgain := proxy.Sever()
+	rule = s.Proxy.Inject(watches, proxy.Always, severable)
+	resumesAfter("a reset watch", 3, sever)
+	rule.Lift()
+	s.Proxy.Inject(watches, 1, proxy.Drop)
+	resumesAfter("a watch that got no answer", 4, severAgain)
 
 	s.Plane.KillAPIServer()
 	s.Must(s.Plane.StartAPIServer(s.Context()))
-	scale(s, set, 3)
-	s.Await(sized(set, 3))
+	scale(s, set, 5)
+	s.Await(sized(set, 5))
 	s.Require(rewinds(s.Manager, 0))
 }
 

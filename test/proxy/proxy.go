@@ -30,6 +30,8 @@ type Request struct {
 	Namespace, Name string
 	Path            string
 	Query           url.Values
+	// MetadataOnly is true if it asks for no more of the objects than that.
+	MetadataOnly bool
 }
 
 // Match picks requests.
@@ -174,6 +176,7 @@ func describe(req *http.Request) Request {
 	return Request{
 		Verb: info.Verb, Resource: strings.TrimSuffix(info.Resource+"/"+info.Subresource, "/"),
 		Namespace: info.Namespace, Name: info.Name, Path: req.URL.Path, Query: req.URL.Query(),
+		MetadataOnly: strings.Contains(req.Header.Get("Accept"), "as=PartialObjectMetadata"),
 	}
 }
 

@@ -97,6 +97,11 @@ func (c *Cache) cutOff() {
 	}
 }
 
+func unanswered(err error) bool {
+	var status apierrors.APIStatus
+	return err != nil && !errors.As(err, &status)
+}
+
 // requestFailed takes in a list or watch that was not answered as asked.
 func (c *Cache) requestFailed(err error) {
 	var status apierrors.APIStatus

@@ -118,7 +118,7 @@ func (c *Connection) connect() error {
 		return resp, err
 	}))
 
-	ordinary := c.gated(gate.NewLane(), "shared-informers", c.manager)
+	ordinary := c.gated(gate.NewLane(), "shared-informers", endBrokenWatches(c.manager))
 	c.sharingReader = reader{codecs: wire.Sharing(), typed: wire.Cutting()}
 	c.wholeReader = reader{codecs: wire.Unmanaged(), typed: wire.Whole()}
 	c.keepingReader = reader{codecs: wire.Keeping(), typed: wire.Keeping()}

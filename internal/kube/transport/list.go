@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/trimtab/controller-manager/internal/kube"
 	"github.com/trimtab/controller-manager/internal/kube/wire"
@@ -159,10 +158,3 @@ func (c *Connection) ObjectAt(ctx context.Context, k kube.Kind, key kube.Key, at
 }
 
 func IsExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
-
-// Watch opens a watch of the kind.
-func (c *Connection) Watch(ctx context.Context, k kube.Kind, options metav1.ListOptions) (watch.Interface, error) {
-	options.Watch, options.FieldSelector = true, k.Fields
-	return c.readerOf(k).Get().AbsPath(k.Path(k.Namespace)).SetHeader("Accept", c.Accept(k, false)).
-		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
-}
