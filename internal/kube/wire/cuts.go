@@ -26,15 +26,15 @@ var (
 	}
 	// image, imageID, containerID, volumeMounts, user
 	containerStatusCuts = cuts{6: nil, 7: nil, 8: nil, 12: nil, 13: nil}
-	podCuts             = cuts{
-		1: {17: nil}, // metadata: managedFields
+	unmanaged           = cuts{1: {17: nil}} // metadata: managedFields
+	podCuts             = unmanaged.and(cuts{
 		2: { // spec
 			2: containerCuts, 20: containerCuts,
 			1: {2: {26: {1: nil}}},            // volumes: the sources of a projected one
 			7: nil, 15: nil, 33: nil, 34: nil, // nodeSelector, imagePullSecrets, topologySpreadConstraints, ephemeralContainers
 		},
 		3: {8: containerStatusCuts, 10: containerStatusCuts, 13: nil}, // status
-	}
+	})
 )
 
 // kindCuts says what to take out of each kind of object. Those of the zero kind are for all that it lacks.
@@ -51,8 +51,8 @@ var (
 	podKind    = v1.SchemeGroupVersion.WithKind("Pod")
 	cutsByKind = kindCuts{podKind: podCuts}
 	// These also take out what Shrink would drop: managedFields, and a node's images.
-	unmanagedCuts = kindCuts{{}: {1: {17: nil}}}
-	shrinkingCuts = kindCuts{{}: {1: {17: nil}}, podKind: podCuts, v1.SchemeGroupVersion.WithKind("Node"): {1: {17: nil}, 3: {8: nil}}}
+	unmanagedCuts = kindCuts{{}: unmanaged}
+	shrinkingCuts = kindCuts{{}: unmanaged, podKind: podCuts, v1.SchemeGroupVersion.WithKind("Node"): unmanaged.and(cuts{3: {8: nil}})}
 )
 
 // allBut takes out the other fields, up to a number that no message of a pod has reached.

@@ -33,8 +33,11 @@ func (s nodeShrinker) shrink(node *v1.Node) {
 }
 
 func (s nodeShrinker) shared(list v1.ResourceList) v1.ResourceList {
+	if len(list) == 0 {
+		return list
+	}
 	encoded, err := (&v1.ResourceRequirements{Limits: list}).Marshal()
-	if len(list) == 0 || err != nil {
+	if err != nil {
 		return list
 	}
 	if known, found := s.sizes.Get(string(encoded)); found {
