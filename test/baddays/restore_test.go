@@ -172,6 +172,36 @@ func TestLossOfContactWithoutARestoreDropsNothing(t *testing.T) {
 	s.Require(rewinds(s.Manager, 0))
 }
 
+func TestHistoryIsCheckedAfterAWatchThatOpensLateAndEndsAtOnce(t *testing.T) {
+	scenario.OnlyTrimtab(t, "upstream does not check")
+	s := scenario.Isolated(t, scenario.Options{Proxy: true, Flags: []string{"--controllers=replicaset"}})
+	set := fixture.ReplicaSet("web", 1)
+	s.Create(set)
+	s.Await(sized(set, 1))
+	watches := proxy.On("watch", "pods")
+	severable, sever := proxy.Sever()
+	rule := s.Proxy.Inject(watches, proxy.Always, severable)
+	s.Proxy.Cut()
+	scale(s, set, 2)
+	s.Await(sized(set, 2))
+
+	// Each refusal has the client wait a second. Only the watch of pods breaks, so nothing else raises a doubt.
+	rule.Lift()
+	s.Proxy.Inject(watches, 2, proxy.Refuse(http.StatusTooManyRequests))
+	readsThen := make(chan int, 1)
+	reads := func() int { return s.Proxy.Count(proxy.On("list", "pods")) }
+	s.Proxy.Inject(watches, 1, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.Header().Set("Content-Type", "application/json")
+		readsThen <- reads()
+	})
+	next := s.Proxy.Inject(watches, 1, func(w http.ResponseWriter, req *http.Request, server http.Handler) { server.ServeHTTP(w, req) })
+	sever()
+	s.Await(scenario.That("another watch", func() bool { return next.Hits() > 0 }))
+	if reads() == <-readsThen {
+		t.Error("the watch resumed, though pods were neither listed nor looked up in the server's history")
+	}
+}
+
 func TestNothingIsDeletedOnWhatACacheShowedBeforeAnOutage(t *testing.T) {
 	scenario.OnlyTrimtab(t, "upstream acts on its caches as they are")
 	s := scenario.Isolated(t, scenario.Options{Proxy: true, Flags: []string{"--controllers=replicaset"}})

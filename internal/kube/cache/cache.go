@@ -144,6 +144,7 @@ type listed struct {
 
 // ListWithContext ignores the reflector's options, which allow a stale answer.
 func (s source) ListWithContext(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	s.Link.refused = false
 	s.interrupt()
 	assured, err := s.awaitContact(ctx)
 	if err != nil {
@@ -177,6 +178,11 @@ func (s source) listAll(ctx context.Context) (_ []kube.Object, version string, _
 }
 
 func (s source) WatchWithContext(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	if s.Link.refused {
+		// No list followed, so it was a break. The reflector also counts the time that the watch took to open.
+		s.Link.refused = false
+		s.cutOff()
+	}
 	for {
 		assured, err := s.awaitContact(ctx)
 		if err != nil {

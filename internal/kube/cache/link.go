@@ -40,8 +40,10 @@ type link struct {
 	behind bool
 	floor  kube.Version
 
-	// loss is the last loss of contact that the store is known to have come through. Only the reflector uses it.
+	// Only the reflector uses these. Loss is the last loss of contact that the store is known to have come through.
 	loss uint64
+	// refused is true from a watch that ended at once and without news, until the list that should follow.
+	refused bool
 }
 
 // interrupt notes that the cache may be missing changes.
@@ -153,6 +155,7 @@ func (c *Cache) observe(ctx context.Context, w watch.Interface, timeout time.Dur
 				c.Link.loss = a.loss // it ran unbroken, whatever other watches did
 			}
 		case lasted < refusalTime && c.Store.Reached() == from:
+			c.Link.refused = true
 			c.interrupt()
 		default:
 			c.cutOff()

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/trimtab/controller-manager/internal/kube"
@@ -19,8 +20,11 @@ func (c *Connection) Watch(ctx context.Context, k kube.Kind, options metav1.List
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
 }
 
-// endBrokenWatches has every break of a watch read as its early end. client-go knows only some of the errors
-// that a lost connection gives. It takes the rest for bad data, and then every cache on that connection lists again.
+// errHung has the cache list again. Were it to resume, the time in which it heard nothing would count as the nodes' silence.
+var errHung = errors.New("the connection hung")
+
+// endBrokenWatches has a break of a watch read as its early end. client-go knows only some of the errors that
+// a cut connection gives. It takes the rest for bad data, and then every cache on that connection lists again.
 func endBrokenWatches(next http.RoundTripper) RoundTripFunc {
 	return func(req *http.Request) (*http.Response, error) {
 		resp, err := next.RoundTrip(req)
@@ -34,9 +38,12 @@ func endBrokenWatches(next http.RoundTripper) RoundTripFunc {
 type watchBody struct{ io.ReadCloser }
 
 func (b watchBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
+	switch n, err := b.ReadCloser.Read(p); {
+	case err == nil, errors.Is(err, io.EOF):
+		return n, err
+	case utilnet.IsHTTP2ConnectionLost(err), utilnet.IsTimeout(err):
+		return n, errHung
+	default:
+		return n, io.ErrUnexpectedEOF
 	}
-	return n, err
 }
