@@ -1,7 +1,9 @@
 package cloud
 
 import (
+	"fmt"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -121,6 +123,13 @@ func TestOpenStackDeletionLeavesNothingUnsaid(t *testing.T) {
 		p.remove(want)
 		equal(t, "leftovers", p.Leftovers(), nil)
 	})
+	t.Run("tags are forbidden", func(t *testing.T) {
+		p := newOSProject(t)
+		want, _, _ := p.inherit("web", 80, cloudsim.OfficialService{UsersPort: true})
+		p.forbid(func(req *http.Request) bool { return strings.Contains(req.URL.Path, "/tags/") })
+		p.remove(want)
+		equal(t, "leftovers", p.Leftovers(), nil)
+	})
 	t.Run("last guest and a user's listener", func(t *testing.T) {
 		p := newOSProject(t)
 		maker, id, _ := p.inherit("web", 80, cloudsim.OfficialService{})
@@ -132,6 +141,54 @@ func TestOpenStackDeletionLeavesNothingUnsaid(t *testing.T) {
 		p.remove(guest)
 		equal(t, "leftovers", p.Leftovers(), nil)
 	})
+}
+
+func (p *osProject) forbid(forbidden func(*http.Request) bool) (lift func()) {
+	return p.Door().Inject(cloudsim.AnyCall, func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		if forbidden(req) {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		server.ServeHTTP(w, req)
+	})
+}
+
+func TestOpenStackFinishesADeletionOnAUsersPortWhereverItFailed(t *testing.T) {
+	t.Parallel()
+	for failing, failed := int32(1), true; failed; failing++ {
+		p := newOSProject(t)
+		want, _, _ := p.inherit("web", 80, cloudsim.OfficialService{UsersPort: true})
+		var writes atomic.Int32
+		lift := p.forbid(func(req *http.Request) bool { return isWrite(req) && writes.Add(1) >= failing })
+		failed = p.balancers.DeleteLoadBalancer(t.Context(), ours, want.Service) != nil
+		lift()
+		equal(t, "a refusal was reported", failed, writes.Load() >= failing)
+		p.remove(want)
+		equal(t, fmt.Sprint("leftovers after write ", failing, " failed"), p.Leftovers(), nil)
+	}
+}
+
+func TestOpenStackLeavesAnAddressThatFoundAnotherUseAfterAFailedDeletion(t *testing.T) {
+	t.Parallel()
+	for name, reuse := range map[string]func(*cloudsim.OpenStack, string){
+		"on another port":      (*cloudsim.OpenStack).MoveAddress,
+		"for another balancer": (*cloudsim.OpenStack).BalanceBehind,
+		"for a server":         (*cloudsim.OpenStack).ServeBehind,
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newOSProject(t)
+			want, _, address := p.inherit("web", 80, cloudsim.OfficialService{UsersPort: true})
+			lift := p.forbid(func(req *http.Request) bool {
+				return req.Method == http.MethodDelete && strings.Contains(req.URL.Path, "/floatingips/")
+			})
+			contains(t, p.balancers.DeleteLoadBalancer(t.Context(), ours, want.Service), address+" remains")
+			lift()
+			reuse(p.OpenStack, address)
+			before := p.snapshot()
+			p.remove(want)
+			equal(t, "the project", p.snapshot(), before)
+		})
+	}
 }
 
 func TestOpenStackPlacesABalancerWhereItIsTold(t *testing.T) {

@@ -31,7 +31,9 @@ func (o *OpenStack) LayOut(s OfficialService) (id, address string) {
 	lb := o.get("loadbalancers", s.On)
 	if lb == nil {
 		lb = o.addBalancer(name, about)
-		lb[osUsersPort] = s.UsersPort
+		if lb[osUsersPort] = s.UsersPort; s.UsersPort {
+			lb["vip_port_id"] = o.add("ports", object{"device_owner": ""})["id"]
+		}
 		if s.Borrows != "" {
 			o.where("floatingips", "floating_ip_address", s.Borrows)[0]["port_id"] = lb["vip_port_id"]
 		} else if !s.Internal {
@@ -68,6 +70,24 @@ func (o *OpenStack) HandMadeBalancer(ports ...int) (id, address string) {
 		o.addListener(lb, port, port, nil)
 	}
 	return text(lb, "id"), o.addressOf(lb)
+}
+
+// MoveAddress puts the floating IP on a port of the project's owner.
+func (o *OpenStack) MoveAddress(address string) {
+	defer o.lock()()
+	o.where("floatingips", "floating_ip_address", address)[0]["port_id"] = o.newUUID()
+}
+
+// BalanceBehind makes a balancer of the project's owner on the port that has the floating IP.
+func (o *OpenStack) BalanceBehind(address string) {
+	defer o.lock()()
+	o.addBalancer("successor", "")["vip_port_id"] = o.where("floatingips", "floating_ip_address", address)[0]["port_id"]
+}
+
+// ServeBehind attaches the port that has the floating IP to a server.
+func (o *OpenStack) ServeBehind(address string) {
+	defer o.lock()()
+	o.get("ports", o.where("floatingips", "floating_ip_address", address)[0]["port_id"])["device_owner"] = "compute:nova"
 }
 
 // AddListener does what the project's owner would, and returns how to undo it.

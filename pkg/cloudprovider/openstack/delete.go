@@ -33,7 +33,7 @@ func (p *provider) DeleteLoadBalancer(ctx context.Context, cluster cloudprovider
 			return fmt.Errorf("load balancer %s remains: %w", lb.ID, err)
 		}
 	}
-	return errors.Join(b.deleteFloatingIPs(ctx, b.deadPorts...), b.deleteGroups(ctx))
+	return errors.Join(b.deleteFloatingIPs(ctx), b.deleteGroups(ctx))
 }
 
 // leave deletes the balancer if it was made for a Service and serves nobody else. If not, only the Service's parts go.
@@ -56,6 +56,9 @@ func (b *balancing) leave(ctx context.Context, id string) error {
 		return err
 	}
 	if last {
+		if err := b.notePort(ctx); err != nil {
+			return err
+		}
 		if err := b.deleteBalancers(ctx, []balancer{*lb}); err != nil {
 			return err
 		}

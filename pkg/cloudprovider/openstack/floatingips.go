@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
 	"github.com/trimtab/controller-manager/internal/cloud/cloudapi"
 )
@@ -186,17 +191,61 @@ func (b *balancing) bequeathAddresses(ctx context.Context, last bool) error {
 	return err
 }
 
-// deleteFloatingIPs deletes those with the Service's mark that lead nowhere, or to one of the dead ports.
-func (b *balancing) deleteFloatingIPs(ctx context.Context, dead ...string) error {
+// notePort comes before an inherited balancer is deleted. A port that a user made outlives it, and keeps its floating IP.
+// Without the tag, a retry could not tell that from an address which someone has moved to a port of their own.
+func (b *balancing) notePort(ctx context.Context) error {
+	if _, ours := makersMark(b.lb); ours || keepsAddress(b.Service) {
+		return nil
+	}
+	bound, err := b.boundTo(ctx, b.lb)
+	for _, ip := range bound {
+		if tag := portPrefix + ip.PortID; ip.Description == b.mark && !slices.Contains(ip.Tags, tag) {
+			// A cloud that lacks or forbids tags must not keep the balancer alive.
+			failure := unlessAbsent(attributestags.Add(ctx, b.neutron, "floatingips", ip.ID, tag).Err)
+			if !gophercloud.ResponseCodeIs(failure, http.StatusBadRequest) && !gophercloud.ResponseCodeIs(failure, http.StatusForbidden) {
+				err = errors.Join(err, failure)
+			}
+		}
+	}
+	return err
+}
+
+// leadsNowhere is true of a floating IP that is on no port, or still on that of a balancer which we have deleted.
+func (b *balancing) leadsNowhere(ctx context.Context, ip floatingIP) (bool, error) {
+	switch {
+	case ip.PortID == "", slices.Contains(b.deadPorts, ip.PortID):
+		return true, nil
+	case !slices.Contains(ip.Tags, portPrefix+ip.PortID):
+		return false, nil
+	}
+	// The deletion may have failed, or the port may have another balancer or a server by now.
+	all, err := b.listBalancers(ctx, loadbalancers.ListOpts{})
+	if err != nil || slices.ContainsFunc(all, func(lb balancer) bool { return lb.VipPortID == ip.PortID }) {
+		return false, err
+	}
+	port, err := ports.Get(ctx, b.neutron, ip.PortID).Extract()
+	if err != nil {
+		return absent(err), unlessAbsent(err)
+	}
+	return !strings.HasPrefix(port.DeviceOwner, "compute:"), nil
+}
+
+// deleteFloatingIPs deletes those with the Service's mark that lead nowhere.
+func (b *balancing) deleteFloatingIPs(ctx context.Context) error {
 	if keepsAddress(b.Service) {
 		return nil
 	}
 	own, err := b.floatingIPs(ctx, floatingips.ListOpts{Description: b.mark})
 	for _, ip := range own {
-		if ip.Description == b.mark && (ip.PortID == "" || slices.Contains(dead, ip.PortID)) {
-			if failure := unlessAbsent(floatingips.Delete(ctx, b.neutron, ip.ID).Err); failure != nil {
-				err = errors.Join(err, fmt.Errorf("floating IP %s remains: %w", ip.FloatingIP, failure))
-			}
+		if ip.Description != b.mark {
+			continue
+		}
+		unused, failure := b.leadsNowhere(ctx, ip)
+		if unused {
+			failure = unlessAbsent(floatingips.Delete(ctx, b.neutron, ip.ID).Err)
+		}
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("floating IP %s remains: %w", ip.FloatingIP, failure))
 		}
 	}
 	return err

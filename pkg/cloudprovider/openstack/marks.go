@@ -22,6 +22,8 @@ const (
 	claimPrefix = "trimtab_"
 	// leftPrefix goes before the mark of a balancer that its maker has left to other Services.
 	leftPrefix = "Made for "
+	// portPrefix goes before the ID of a balancer's port, in a tag of the floating IP that is to go with that balancer.
+	portPrefix = "trimtab_port_"
 )
 
 // marks are what shows a resource to be one Service's.
