@@ -30,13 +30,15 @@ func TestAutoscalerBlamesNeitherTheMetricsForMissingRequestsNorItselfForTheUsers
 	}}
 	adapter.Answer(s, api, "pods?app=web", "PodMetricsList", func() any { return usage })
 	s.Create(autoscalerOf("web"))
-	reader(s).awaitCause("hpa/web", stuck, "it cannot scale: FailedGetResourceMetric", "give every container a request")
+	u := viewer(s)
+	for _, either := range []user{reader(s), u} {
+		either.awaitCause("hpa/web", stuck, "it cannot scale: FailedGetResourceMetric", "give every container a request")
+	}
 
 	// Once the autoscaler works, a user who may not read the metrics learns only that.
 	scenario.Edit(s, autoscalerOf("web"), func(hpa *autoscalingv2.HorizontalPodAutoscaler) {
 		hpa.Spec.Metrics[0].Resource.Target = autoscalingv2.MetricTarget{Type: autoscalingv2.AverageValueMetricType, AverageValue: new(resource.MustParse("1"))}
 	})
-	u := viewer(s)
 	u.Await(u.says(words("inspect hpa/web"), notStuck, `\AHorizontalPodAutoscaler \S+/web: unknown$`, `^Could not read, for lack of rights: .*pods\.metrics\.k8s\.io`),
 		u.says(words("inspect"), notStuck, `\AOf what could be read, nothing is stuck; 1 unknown\.$`))
 }

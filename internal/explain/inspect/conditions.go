@@ -3,6 +3,7 @@ package inspect
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -80,7 +81,12 @@ func (e *examination) deployment(d *appsv1.Deployment) {
 	}
 }
 
+func saysAny(message string, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
+}
+
 // autoscaler takes the waits of our own step, which can tell what the condition's reason does not: that the pods are at fault.
+// A user who may not read the metrics gets no such step. Then only the message tells, in our words or upstream's.
 func (e *examination) autoscaler(ctx context.Context, hpa *autoscalingv2.HorizontalPodAutoscaler, waits []obstacle) {
 	for _, c := range hpa.Status.Conditions {
 		result := engine.Waiting(nil, "it cannot scale: %s: %s", c.Reason, c.Message)
@@ -95,9 +101,11 @@ func (e *examination) autoscaler(ctx context.Context, hpa *autoscalingv2.Horizon
 			result = result.Suggests("scale its target above zero")
 		case strings.HasSuffix(c.Reason, "Metric") && len(waits) > 0 && waits[0].Stuck:
 			result = result.Needs(waits[0].Remedy)
-		case strings.Contains(c.Message, "missing request"): // upstream's words, for a user who may not read the metrics
+		case saysAny(c.Message, "set a request", "missing request"):
 			result = result.Needs("give every container a request for that resource")
-		case strings.HasSuffix(c.Reason, "Metric"):
+		case saysAny(c.Message, "has a sample", "has no pods", "did not receive metrics", "no pods returned"):
+			result = result.Needs("see that its target has ready pods, and that the metrics cover them")
+		case saysAny(c.Message, "metrics.k8s.io", "metrics API"):
 			result.Reason = "it has no metrics: " + c.Message
 			result = result.Needs("install or mend metrics-server, or the adapter for this metric; kubectl get apiservices shows whether it answers")
 		default:
