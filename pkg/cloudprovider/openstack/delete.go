@@ -56,9 +56,6 @@ func (b *balancing) leave(ctx context.Context, id string) error {
 		return err
 	}
 	if last {
-		if err := b.notePort(ctx); err != nil {
-			return err
-		}
 		if err := b.deleteBalancers(ctx, []balancer{*lb}); err != nil {
 			return err
 		}

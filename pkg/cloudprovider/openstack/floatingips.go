@@ -177,37 +177,33 @@ func (b *balancing) bequeathAddresses(ctx context.Context, last bool) error {
 	bound, err := b.boundTo(ctx, b.lb)
 	for _, ip := range bound {
 		kept := keepsAddress(b.Service) || ip.Description != b.mark && ip.FloatingIP == b.Service.Spec.LoadBalancerIP
-		var description string
 		switch {
-		case last && b.inherits(ip):
-			description = b.mark
+		case last && (ip.Description == b.mark && !kept || b.inherits(ip)):
+			err = errors.Join(err, b.condemn(ctx, ip))
 		case !last && kept && b.madeFor(b.lb) && b.allocated(ip):
-			description = cut("Kept from " + b.name)
-		default:
-			continue
+			err = errors.Join(err, floatingips.Update(ctx, b.neutron, ip.ID, floatingips.UpdateOpts{Description: new(cut("Kept from " + b.name))}).Err)
 		}
-		err = errors.Join(err, floatingips.Update(ctx, b.neutron, ip.ID, floatingips.UpdateOpts{Description: &description}).Err)
 	}
 	return err
 }
 
-// notePort comes before an inherited balancer is deleted. A port that a user made outlives it, and keeps its floating IP.
-// Without the tag, a retry could not tell that from an address which someone has moved to a port of their own.
-func (b *balancing) notePort(ctx context.Context) error {
-	if _, ours := makersMark(b.lb); ours || keepsAddress(b.Service) {
-		return nil
-	}
-	bound, err := b.boundTo(ctx, b.lb)
-	for _, ip := range bound {
-		if tag := portPrefix + ip.PortID; ip.Description == b.mark && !slices.Contains(ip.Tags, tag) {
-			// A cloud that lacks or forbids tags must not keep the balancer alive.
-			failure := unlessAbsent(attributestags.Add(ctx, b.neutron, "floatingips", ip.ID, tag).Err)
-			if !gophercloud.ResponseCodeIs(failure, http.StatusBadRequest) && !gophercloud.ResponseCodeIs(failure, http.StatusForbidden) {
-				err = errors.Join(err, failure)
-			}
+// condemn marks a floating IP that goes with the balancer. An inherited balancer may stand on a port that a user made, which
+// outlives it and keeps the address. Without the tag, a retry could not tell that from one which someone has moved.
+func (b *balancing) condemn(ctx context.Context, ip floatingIP) error {
+	if ip.Description != b.mark {
+		if err := floatingips.Update(ctx, b.neutron, ip.ID, floatingips.UpdateOpts{Description: &b.mark}).Err; err != nil {
+			return err
 		}
 	}
-	return err
+	tag := portPrefix + ip.PortID
+	if _, ours := makersMark(b.lb); ours || slices.Contains(ip.Tags, tag) {
+		return nil
+	}
+	err := attributestags.Add(ctx, b.neutron, "floatingips", ip.ID, tag).Err
+	if gophercloud.ResponseCodeIs(err, http.StatusBadRequest) || gophercloud.ResponseCodeIs(err, http.StatusForbidden) {
+		return nil // a cloud that forbids tags must not keep the balancer alive
+	}
+	return unlessAbsent(err)
 }
 
 // leadsNowhere is true of a floating IP that is on no port, or still on that of a balancer which we have deleted.
