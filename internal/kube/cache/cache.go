@@ -197,10 +197,11 @@ func (s source) WatchWithContext(ctx context.Context, options metav1.ListOptions
 			options.ResourceVersion = from.String()
 		}
 		w, err := s.open(ctx, options)
-		if unanswered(err) && s.Kind.BuiltIn() {
-			// After this error the reflector waits and watches again. After most others it lists.
-			return nil, apierrors.NewTooManyRequests(err.Error(), 0)
-		} else if err != nil {
+		if err != nil {
+			if _, answered := statusOf(err); !answered && s.Kind.BuiltIn() {
+				// After this error the reflector waits and watches again. After most others it lists.
+				err = apierrors.NewTooManyRequests(err.Error(), 0)
+			}
 			return nil, err
 		}
 		if latest, sure := s.set.contact.state(); sure && latest.loss == assured.loss {

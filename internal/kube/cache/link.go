@@ -99,17 +99,20 @@ func (c *Cache) cutOff() {
 	}
 }
 
-func unanswered(err error) bool {
+// statusOf returns the code with which the server refused a request, if it answered at all.
+func statusOf(err error) (code int32, answered bool) {
 	var status apierrors.APIStatus
-	return err != nil && !errors.As(err, &status)
+	if !errors.As(err, &status) {
+		return 0, false
+	}
+	return status.Status().Code, true
 }
 
 // requestFailed takes in a list or watch that was not answered as asked.
 func (c *Cache) requestFailed(err error) {
-	var status apierrors.APIStatus
-	switch {
+	switch code, answered := statusOf(err); {
 	case transport.IsExpired(err): // a list follows
-	case !errors.As(err, &status) || status.Status().Code >= http.StatusBadGateway:
+	case !answered || code >= http.StatusBadGateway:
 		c.cutOff()
 	default:
 		c.interrupt()
