@@ -152,18 +152,12 @@ func TestLossOfContactWithoutARestoreDropsNothing(t *testing.T) {
 		}
 	}
 
-	watches := proxy.On("watch", "pods")
-	severable, sever := proxy.Sever()
-	rule := s.Proxy.Inject(watches, proxy.Always, severable)
 	resumesAfter("a cut connection", 2, s.Proxy.Cut)
 	// A cut mostly reads as the end of a stream, and now and then as an error. A reset always does.
-	rule.Lift()
-	severable, severAgain := proxy.Sever()
-	rule = s.Proxy.Inject(watches, proxy.Always, severable)
-	resumesAfter("a reset watch", 3, sever)
-	rule.Lift()
-	s.Proxy.Inject(watches, 1, proxy.Drop)
-	resumesAfter("a watch that got no answer", 4, severAgain)
+	reset := func() { s.Proxy.ResetWatch("pods") }
+	resumesAfter("a reset watch", 3, reset)
+	s.Proxy.Inject(proxy.On("watch", "pods"), 1, proxy.Drop)
+	resumesAfter("a watch that got no answer", 4, reset)
 
 	s.Plane.KillAPIServer()
 	s.Must(s.Plane.StartAPIServer(s.Context()))
@@ -178,15 +172,9 @@ func TestHistoryIsCheckedAfterAWatchThatOpensLateAndEndsAtOnce(t *testing.T) {
 	set := fixture.ReplicaSet("web", 1)
 	s.Create(set)
 	s.Await(sized(set, 1))
-	watches := proxy.On("watch", "pods")
-	severable, sever := proxy.Sever()
-	rule := s.Proxy.Inject(watches, proxy.Always, severable)
-	s.Proxy.Cut()
-	scale(s, set, 2)
-	s.Await(sized(set, 2))
 
 	// Each refusal has the client wait a second. Only the watch of pods breaks, so nothing else raises a doubt.
-	rule.Lift()
+	watches := proxy.On("watch", "pods")
 	s.Proxy.Inject(watches, 2, proxy.Refuse(http.StatusTooManyRequests))
 	readsThen := make(chan int, 1)
 	reads := func() int { return s.Proxy.Count(proxy.On("list", "pods")) }
@@ -195,7 +183,7 @@ func TestHistoryIsCheckedAfterAWatchThatOpensLateAndEndsAtOnce(t *testing.T) {
 		readsThen <- reads()
 	})
 	next := s.Proxy.Inject(watches, 1, func(w http.ResponseWriter, req *http.Request, server http.Handler) { server.ServeHTTP(w, req) })
-	sever()
+	s.Proxy.ResetWatch("pods")
 	s.Await(scenario.That("another watch", func() bool { return next.Hits() > 0 }))
 	if reads() == <-readsThen {
 		t.Error("the watch resumed, though pods were neither listed nor looked up in the server's history")

@@ -106,17 +106,6 @@ func Stall() (_ Fault, resume func()) {
 	}, sync.OnceFunc(func() { close(resumed) })
 }
 
-// Sever passes requests on, and when sever is called resets the streams of those still being answered.
-func Sever() (_ Fault, sever func()) {
-	severed, sever := context.WithCancel(context.Background())
-	return func(w http.ResponseWriter, req *http.Request, server http.Handler) {
-		ctx, cancel := context.WithCancel(req.Context())
-		defer cancel()
-		defer context.AfterFunc(severed, cancel)()
-		server.ServeHTTP(w, req.WithContext(ctx))
-	}, sever
-}
-
 // Straggle resets each request's stream but keeps the request. Land then sends
 // them all to the server, long after their sender gave up.
 func Straggle() (_ Fault, land func()) {

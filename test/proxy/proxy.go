@@ -3,6 +3,7 @@
 package proxy
 
 import (
+	"context"
 	"crypto/tls"
 	"io"
 	"log"
@@ -77,6 +78,7 @@ type Proxy struct {
 	signature string
 	rules     []*Rule
 	holds     map[string]chan struct{}
+	resets    map[string][]context.CancelFunc // of the watches, by resource
 }
 
 // Start starts a proxy in front of the control plane.
@@ -98,7 +100,7 @@ func Start(plane *sandbox.ControlPlane) (*Proxy, error) {
 		return nil, err
 	}
 	quiet := log.New(io.Discard, "", 0)
-	p := &Proxy{holds: map[string]chan struct{}{}, forward: &httputil.ReverseProxy{
+	p := &Proxy{holds: map[string]chan struct{}{}, resets: map[string][]context.CancelFunc{}, forward: &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }, Transport: transport, FlushInterval: -1, ErrorLog: quiet,
 	}}
 	p.server = httptest.NewUnstartedServer(p)
@@ -127,6 +129,16 @@ func (p *Proxy) Requests(match Match) []Request {
 
 // Count returns how many requests have matched.
 func (p *Proxy) Count(match Match) int { return len(p.Requests(match)) }
+
+// ResetWatch resets the streams of the resource's watches, and leaves their connections open.
+func (p *Proxy) ResetWatch(resource string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, reset := range p.resets[resource] {
+		reset()
+	}
+	delete(p.resets, resource)
+}
 
 // HoldWatch keeps back all news on watches of the resource, until release is called.
 func (p *Proxy) HoldWatch(resource string) (release func()) {
@@ -159,10 +171,13 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	r := describe(req)
 	p.mu.Lock()
 	req.Header.Set("User-Agent", Signed(req.UserAgent(), p.signature))
-	p.mu.Unlock()
 	if r.Verb == "watch" {
-		w = heldWriter{ResponseWriter: w, proxy: p, resource: r.Resource, gone: req.Context().Done()}
+		ctx, reset := context.WithCancel(req.Context())
+		defer reset()
+		req, p.resets[r.Resource] = req.WithContext(ctx), append(p.resets[r.Resource], reset)
+		w = heldWriter{ResponseWriter: w, proxy: p, resource: r.Resource, gone: ctx.Done()}
 	}
+	p.mu.Unlock()
 	if fault := p.faultFor(r); fault != nil {
 		fault(w, req, p.forward)
 		return
